@@ -1,0 +1,36 @@
+"""Find organs in CT volumes and scouts. Research software, not a medical device."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from organloc.errors import InputError as InputError
+
+if TYPE_CHECKING:
+    from organloc.ct.localizer import locate as locate
+    from organloc.geometry import Box as Box
+    from organloc.reading import read_volume as read_volume
+    from organloc.reading.volume import Volume as Volume
+    from organloc.results import Result as Result
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `organloc --help` and `import organloc` load no numerical library.
+_HOMES = {
+    "Box": "organloc.geometry",
+    "Result": "organloc.results",
+    "Volume": "organloc.reading.volume",
+    "locate": "organloc.ct.localizer",
+    "read_volume": "organloc.reading",
+}
+__all__ = ["InputError"]
+__all__ += list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'organloc' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

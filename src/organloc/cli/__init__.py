@@ -1,0 +1,36 @@
+"""The ``organloc`` command. Each module parses and prints; heavy imports wait until a command runs."""
+
+import sys
+
+import typer
+
+from organloc.errors import InputError
+
+
+def _group(help_text: str, *, completion: bool = False) -> typer.Typer:
+    return typer.Typer(
+        help=help_text,
+        no_args_is_help=True,
+        add_completion=completion,
+        rich_markup_mode=None,  # plain help starts much faster
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+
+app = _group(
+    "Find organs in CT volumes and scouts. Research software, not a medical device.", completion=True
+)
+train = _group("Train a model on your own data.")
+evaluate = _group("Measure a model against labelled data.")
+
+app.add_typer(train, name="train")
+app.add_typer(evaluate, name="evaluate")
+
+
+def main() -> None:
+    try:
+        app(prog_name="organloc")
+    except (InputError, OSError) as error:
+        print(f"organloc: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,56 @@
+"""Options and printing that several commands share."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from organloc.errors import Finding
+
+if TYPE_CHECKING:
+    from organloc.results import OrganResults
+
+CtArgument = Annotated[
+    Path,
+    typer.Argument(metavar="CT", help="A DICOM folder, zip or slice, or a NIfTI, NRRD or MetaImage file."),
+]
+SeriesOption = Annotated[str | None, typer.Option(help="Which series to use, where there are several.")]
+FrameOption = Annotated[int | None, typer.Option(min=0, help="Which frame of a 4D file to use, from 0.")]
+ModelOption = Annotated[Path | None, typer.Option(help="A model from `organloc train`, not the bundled one.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+
+
+def note(message: str) -> None:
+    typer.echo(message, err=True)
+
+
+def print_findings(findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        note(f"note: {finding.message}")
+
+
+def print_json(content: Any) -> None:
+    typer.echo(json.dumps(content, indent=2, allow_nan=False))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [list(header), *([str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        typer.echo("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def print_organs(result: OrganResults) -> None:
+    rows = []
+    for name, organ in result.items():
+        box = organ.box.to_dict() if organ.box else {"min": [None] * 3, "max": [None] * 3}
+        spans = [
+            "" if low is None else f"{low:7.1f} to {high:7.1f}"
+            for low, high in zip(box["min"], box["max"], strict=True)
+        ]
+        rows.append([name, organ.status, f"{organ.confidence:.2f}", *spans, ", ".join(organ.cut)])
+    print_table(["organ", "status", "confidence", "x (LPS, mm)", "y", "z", "cut"], rows)

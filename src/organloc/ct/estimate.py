@@ -1,0 +1,29 @@
+"""What a method hands to the localizer, which turns it into statuses and margins alike for both."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from organloc.geometry import Box
+from organloc.raster import Raster
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A method's opinion of one organ."""
+
+    box: Box  # after the local step; reaches or passes the edge of a scan that cuts the organ
+    global_box: Box  # after the global step
+    spread: np.ndarray  # (2, 3), mm: how unsure each wall is
+    confidence_map: Raster  # float32, 0 to 1
+    evidence: np.ndarray  # a few numbers from which a calibrated logistic model tells if the organ is there
+
+
+class Method(Protocol):
+    """Built from a ``StoredModel``, whose metadata lists its ``organs``."""
+
+    def estimate(self, image: Raster, organs: Sequence[str]) -> dict[str, Estimate]:
+        """Look for ``organs`` in a working image. Those with no trace in it are left out."""
+        ...

@@ -1,0 +1,31 @@
+"""Writing files whole or not at all."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from organloc.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def written_whole(path: PathLike, *, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
+    """Yield a hidden sibling of ``path`` to write to; it replaces ``path`` only if the block succeeds.
+
+    The sibling ends as ``path`` does, since writers choose a format by the ending. Refuses to replace
+    any of ``inputs``.
+    """
+    path = Path(path)
+    if path.is_dir():
+        raise InputError(f"Cannot write {path}: it is a folder.")
+    if path.exists() and any(Path(source).exists() and path.samefile(source) for source in inputs):
+        raise InputError(f"Will not write over the input {path}. Choose another output.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial-{os.urandom(4).hex()}-{path.name[-100:]}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,54 @@
+"""Model files: one ``.npz`` of plain arrays with JSON metadata, so that loading one runs no code."""
+
+import json
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from organloc.errors import InputError
+from organloc.files import PathLike, written_whole
+
+FORMAT_VERSION = 1
+BUNDLED = Path(__file__).parent
+
+
+@dataclass(frozen=True, eq=False)
+class StoredModel:
+    """A model as it is on disk. An ONNX graph is stored as an array of bytes."""
+
+    task: str  # "ct" or "scout"
+    method: str
+    metadata: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+    def save(self, path: PathLike) -> None:
+        header = {"format": FORMAT_VERSION, "task": self.task, "method": self.method, **self.metadata}
+        contents: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
+        with written_whole(path) as partial, partial.open("wb") as file:
+            np.savez_compressed(file, **contents, **self.arrays)
+
+
+def bundled_path(task: str, method: str) -> Path:
+    return BUNDLED / f"{task}-{method}.npz"
+
+
+def read_model(path: PathLike, *, task: str) -> StoredModel:
+    """Read a model file, refusing one that is for another task or from a later release."""
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            arrays = dict(file)
+        header = json.loads(arrays.pop("header").tobytes())
+        version, stored_task, method = header.pop("format"), header.pop("task"), header.pop("method")
+    except OSError as error:
+        raise InputError(f"Cannot read the model {path}: {error.strerror or error}.") from error
+    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} is not an organloc model, or it is damaged.") from error
+    if version > FORMAT_VERSION:
+        raise InputError(f"The model {path} has format {version}, from a later release. Upgrade organloc.")
+    if stored_task != task:
+        raise InputError(f"{path} is a {stored_task} model, but a {task} model is needed here.")
+    return StoredModel(task, method, header, arrays)

@@ -1,0 +1,45 @@
+"""Progress bars on standard error. The library is silent unless a caller asks for them."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+
+_display: ContextVar[Any] = ContextVar("progress display", default=None)
+
+
+@contextmanager
+def show_progress() -> Iterator[None]:
+    """Draw a bar for each long loop that runs inside this block."""
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TextColumn("{task.fields[rate]}"),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as display:
+        token = _display.set(display)
+        try:
+            yield
+        finally:
+            _display.reset(token)
+
+
+def track(items: Iterable[Item], description: str, *, total: int | None = None) -> Iterator[Item]:
+    """Yield ``items``, with a bar if progress is being shown."""
+    display = _display.get()
+    if display is None:
+        yield from items
+        return
+    if total is None and hasattr(items, "__len__"):
+        total = len(items)  # type: ignore[arg-type]
+    task, start = display.add_task(description, total=total, rate=""), display.get_time()
+    for done, item in enumerate(items, 1):
+        yield item
+        display.update(task, advance=1, rate=f"{done / max(display.get_time() - start, 1e-3):.1f}/s")

@@ -1,0 +1,1 @@
+"""Lungs and heart in AP and lateral scouts: landmarks, boxes and scan plans."""

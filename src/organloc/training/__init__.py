@@ -1,0 +1,1 @@
+"""Data set layouts, augmentation, trainers and evaluation. Only this package imports torch."""

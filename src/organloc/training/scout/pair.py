@@ -1,0 +1,26 @@
+"""A pair of scouts with its references: simulated from a CT, or real and marked by a user."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from organloc.geometry import Box
+from organloc.reading.scout import Scout, View
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledView:
+    scout: Scout
+    landmarks: np.ndarray  # (21 or 13, 2) positions; NaN where unknown; may lie outside the image
+    # Per organ, for simulated scouts: its shadow on the scout's pixels, and that shadow's (2, 2) extent.
+    shadows: dict[str, np.ndarray] = field(default_factory=dict)
+    extents: dict[str, np.ndarray] = field(default_factory=dict)  # NaN for a wall that is unknown
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledPair:
+    patient: str
+    views: dict[View, LabelledView]
+    simulated: bool
+    boxes: dict[str, Box] = field(default_factory=dict)  # true 3D boxes; NaN for a wall that is unknown
+    pristine: bool = False  # real, or from a whole chest that is uncropped and in true HU
