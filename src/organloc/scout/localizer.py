@@ -1,0 +1,171 @@
+"""``locate_scout``: what both scout methods share, from files to statuses, boxes and plans."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from organloc.errors import Finding, InputError
+from organloc.files import PathLike
+from organloc.reading.scout import ACROSS_AXIS, Scout, View
+from organloc.results import OrganResult
+from organloc.scout.boxes import box_from_shadows, imaged_extent, inside, views_key
+from organloc.scout.estimate import ViewEstimate
+from organloc.scout.landmarks import NAMES, SCOUT_ORGANS
+from organloc.scout.model import ScoutModel, load_model
+from organloc.scout.planning import plan_scans
+from organloc.scout.result import Landmark, ScoutResult
+
+PRESENT = 0.5  # the confidence from which an organ counts as shown
+UNCALIBRATED_MARGIN = 20.0  # mm, for a model that had too few held-out patients to measure its own
+DISAGREEMENT = 50.0  # mm along z, between two views of one organ: more than a breath explains
+VIEW_NAMES: dict[View, str] = {"ap": "AP", "lateral": "lateral"}
+
+ScoutSource = PathLike | Scout | Iterable[PathLike] | Iterable[Scout] | Mapping[View, Scout]
+
+
+def locate_scout(
+    source: ScoutSource,
+    *,
+    method: str | None = None,
+    model: PathLike | None = None,
+    protocols: Any = None,
+) -> ScoutResult:
+    """Find the lungs and heart in an AP scout, a lateral one or both, and plan scans from them.
+
+    ``source`` is DICOM files or folders, or ``Scout`` objects. ``method`` is "network" or "aam";
+    ``model`` is a file from ``organloc train scout``; ``protocols`` is a TOML file of further protocols.
+    """
+    loaded = load_model(method, model)
+    scouts, findings = _read(source)
+    result = analyse(loaded, scouts, protocols=protocols)
+    return replace(result, findings=(*findings, *result.findings))
+
+
+def analyse(model: ScoutModel, scouts: Mapping[View, Scout], *, protocols: Any = None) -> ScoutResult:
+    """``locate_scout`` for a model and scouts that are in memory."""
+    return result_of(model.method.estimate(scouts), model, scouts, protocols=protocols)
+
+
+def result_of(
+    estimates: Mapping[View, ViewEstimate],
+    model: ScoutModel,
+    scouts: Mapping[View, Scout],
+    *,
+    protocols: Any = None,
+) -> ScoutResult:
+    """Make statuses, boxes and plans from a method's opinion of each view."""
+    fields = {view: imaged_extent(scout) for view, scout in scouts.items()}
+    shadows = {view: _shadows(estimate, fields[view]) for view, estimate in estimates.items()}
+    organs = {}
+    for organ in model.organs:
+        seen = {view: by_organ[organ] for view, by_organ in shadows.items() if organ in by_organ}
+        confidence = float(max((each.confidence.get(organ, 0) for each in estimates.values()), default=0))
+        if seen:
+            box, cut = box_from_shadows(seen, scouts, fields)
+            margins = model.margins.get(views_key(seen), {}).get(organ, UNCALIBRATED_MARGIN)
+            organs[organ] = OrganResult(
+                "truncated" if cut else "complete", confidence, box, box.grown(margins), cut
+            )
+        else:
+            organs[organ] = OrganResult("absent", confidence if confidence < PRESENT else 0.0)
+
+    landmarks: dict[View, tuple[Landmark, ...]] = dict.fromkeys(ACROSS_AXIS, ())
+    outlines: dict[View, dict[str, np.ndarray]] = {view: {} for view in ACROSS_AXIS}
+    for view, estimate in estimates.items():
+        outlines[view] = {organ: np.clip(estimate.outlines[organ], *fields[view]) for organ in shadows[view]}
+        if not shadows[view].keys().isdisjoint(SCOUT_ORGANS):
+            landmarks[view] = _landmarks(estimate, scouts[view], fields[view])
+
+    plans, plan_findings = plan_scans(organs, scouts, protocols=protocols)
+    return ScoutResult(
+        organs=organs,
+        findings=(*_view_findings(shadows, fields), *plan_findings),
+        source={"views": {view: _described(scout, fields[view]) for view, scout in scouts.items()}},
+        model=dict(model.description),
+        scouts=dict(scouts),
+        landmarks=landmarks,
+        outlines=outlines,
+        plans=plans,
+    )
+
+
+def _read(source: ScoutSource) -> tuple[dict[View, Scout], tuple[Finding, ...]]:
+    items: list[Any]
+    if isinstance(source, str | os.PathLike | Scout) or not isinstance(source, Iterable):
+        items = [source]
+    else:
+        items = list(source.values() if isinstance(source, Mapping) else source)
+    if not items:
+        raise InputError("No scouts were given. Name an AP scout, a lateral one, or both.")
+    if all(isinstance(item, str | os.PathLike) for item in items):
+        from organloc.reading.dicom_scouts import read_scouts
+
+        scouts, findings = read_scouts(items)
+        return dict(scouts), tuple(findings)
+    if not all(isinstance(item, Scout) for item in items):
+        kinds = ", ".join(sorted({type(item).__name__ for item in items}))
+        raise InputError(f"Scouts must be all paths or all Scout objects, not {kinds}.")
+    by_view = {scout.view: scout for scout in items}
+    if len(by_view) < len(items):
+        raise InputError(
+            "Two of the scouts have the same view. Give one AP scout, one lateral, or one of each."
+        )
+    return by_view, ()
+
+
+def _shadows(estimate: ViewEstimate, field: np.ndarray) -> dict[str, np.ndarray]:
+    """The extents of the organs that a view shows."""
+    return {
+        organ: extent
+        for organ, extent in estimate.extents.items()
+        if estimate.confidence[organ] >= PRESENT and (np.diff(np.clip(extent, *field), axis=0) > 0).all()
+    }
+
+
+def _landmarks(estimate: ViewEstimate, scout: Scout, field: np.ndarray) -> tuple[Landmark, ...]:
+    positions = estimate.landmarks
+    pixels = scout.pixel_of(positions) @ scout.to_file_pixel[:, :2].T + scout.to_file_pixel[:, 2]
+    found = estimate.detected & inside(positions, field)
+    return tuple(
+        Landmark(scout.view, index + 1, name, tuple(position), tuple(pixel), inferred=not found[index])
+        for index, (name, position, pixel) in enumerate(
+            zip(NAMES[scout.view], positions.tolist(), pixels.tolist(), strict=True)
+        )
+    )
+
+
+def _described(scout: Scout, field: np.ndarray) -> dict[str, Any]:
+    return {
+        "spacing": [round(float(mm), 4) for mm in scout.spacing],
+        "z_range": field[:, 1].round(2).tolist(),
+    }
+
+
+def _view_findings(
+    shadows: Mapping[View, dict[str, np.ndarray]], fields: Mapping[View, np.ndarray]
+) -> list[Finding]:
+    """Say where the two views did not both bear on the result."""
+    useful = [view for view in shadows if shadows[view]]
+    if not useful:
+        return [Finding("no_organs", "No lungs or heart were found in these scouts.")]
+    if len(useful) == 1:
+        (view,) = useful
+        cause = "shows the organs" if len(fields) > 1 else "was given"
+        message = (
+            f"Only the {VIEW_NAMES[view]} view {cause}, so {'yx'[ACROSS_AXIS[view]]} is unknown and "
+            f"{'xy'[ACROSS_AXIS[view]]} is not corrected for magnification."
+        )
+        return [Finding("one_view", message)]
+    common = max(field[0, 1] for field in fields.values()), min(field[1, 1] for field in fields.values())
+    for organ in sorted(shadows["ap"].keys() & shadows["lateral"].keys()):
+        ap, lateral = (np.clip(shadows[view][organ][:, 1], *common).mean() for view in useful)
+        if abs(ap - lateral) > DISAGREEMENT:
+            message = (
+                f"The two views place {organ} {abs(ap - lateral):.0f} mm apart in z. "
+                "Check that they are of one patient, in one position."
+            )
+            return [Finding("views_disagree", message)]
+    return []

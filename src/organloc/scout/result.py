@@ -1,0 +1,57 @@
+"""What the scout localizer returns, and its JSON form."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from organloc.reading.scout import ACROSS_AXIS, Scout, View
+from organloc.results import OrganResults
+from organloc.scout.planning import Plan
+
+
+@dataclass(frozen=True)
+class Landmark:
+    view: View
+    number: int
+    name: str
+    position: tuple[float, float]  # (across, z), in the plane through the centre of rotation
+    pixel: tuple[float, float]  # (column, row) in the file, from 0
+    inferred: bool  # placed from the other landmarks, not seen in the image
+
+    @property
+    def mm(self) -> tuple[float | None, ...]:
+        """LPS x, y and z, with None for the axis that the view looks along."""
+        across, z = self.position
+        return (None, across, z) if ACROSS_AXIS[self.view] else (across, None, z)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "number": self.number,
+            "name": self.name,
+            "pixel": [round(index, 2) for index in self.pixel],
+            "mm": [None if mm is None else round(mm, 2) for mm in self.mm],
+            "inferred": self.inferred,
+        }
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ScoutResult(OrganResults):
+    """The organs, landmarks and plans of one scout or a pair."""
+
+    scouts: dict[View, Scout] = field(repr=False)
+    # Both views are keys of these two. One that is missing, or that shows no organ, is empty.
+    landmarks: dict[View, tuple[Landmark, ...]] = field(repr=False)
+    outlines: dict[View, dict[str, np.ndarray]] = field(repr=False)  # closed polygons of (across, z)
+    plans: dict[str, Plan | None]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **super().to_dict(),
+            "landmarks": {view: [mark.to_dict() for mark in marks] for view, marks in self.landmarks.items()},
+            "outlines": {
+                view: {organ: outline.astype(float).round(1).tolist() for organ, outline in outlines.items()}
+                for view, outlines in self.outlines.items()
+            },
+            "plans": {name: plan and plan.to_dict() for name, plan in self.plans.items()},
+        }
