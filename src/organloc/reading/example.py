@@ -1,0 +1,25 @@
+"""The built-in example: a synthetic torso, averaged from the training patients. No model trains on it."""
+
+import numpy as np
+
+from organloc.geometry import Box
+from organloc.models import BUNDLED
+from organloc.raster import Raster
+from organloc.reading.volume import Volume
+
+EXAMPLE_PATH = BUNDLED / "example-torso.npz"
+FORMAT_VERSION = 1
+
+
+def example_volume() -> Volume:
+    """The synthetic torso, in HU at 3 × 3 × 4 mm, from above the lungs to below the bladder."""
+    with np.load(EXAMPLE_PATH) as stored:
+        hu = stored["hu_levels"][np.cumsum(stored["differences"], axis=-1, dtype=np.uint8)]
+        grid = Raster(hu, Box.from_walls(stored["walls"])).grid
+    return Volume(hu, grid, source={"synthetic": True, "description": "synthetic average torso"})
+
+
+def example_labels() -> np.ndarray:
+    """The averaged organs on the grid of ``example_volume``: 0, or 1 + the index in ``anatomy.ORGANS``."""
+    with np.load(EXAMPLE_PATH) as stored:
+        return stored["labels"]
