@@ -1,0 +1,142 @@
+"""A labelled CT scan made fit for projection: no table, no contrast agent, whole lungs, bone restored."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from organloc.geometry import Box
+from organloc.raster import Raster
+from organloc.training.datasets.case import Case, LabelledScan, Reference
+from organloc.training.scout.simulation import structures
+from organloc.training.scout.simulation.parts import CHEST_ORGANS, LUNGS, ORGAN_PARTS, VOXEL, Part
+
+AIR, LUNG, UNENHANCED, RESTORED_BONE = -1000, -830, 55, 330  # HU
+FAT_FLOOR = -115  # a window that ends below this still tells fat from air
+RECESS_REACH = 24.0  # mm that a model-labelled lung may grow through air
+RECESS_HU = -250  # a voxel of a thin recess is partly tissue
+TIGHT_CROP = 215.0  # mm of scan round the lungs, over all six sides
+NARROW_FIELD = 300.0  # mm from side to side
+LARGEST_JUMP = 0.07  # of a slice's mass from its neighbour's; more means that air was taken for tissue
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    patient: str
+    hu: Raster  # int16, at VOXEL mm
+    parts: np.ndarray  # uint8 ``Part`` values, on the same grid
+    lungs: Box  # both together
+    lung_cuts: frozenset[str]  # of "inferior" and "superior"
+    whole: frozenset[Part]  # the organs that are labelled and that the scan does not cut
+    cropped: bool  # the scan ends close round the lungs, inside the skin
+    true_hu: bool
+    sound: bool  # free of gross faults, so fit to complete other bodies
+
+    @property
+    def pristine(self) -> bool:
+        return self.true_hu and not self.cropped and not self.lung_cuts
+
+
+def prepare_body(case: Case, organs: tuple[str, ...]) -> Body | None:
+    """``None`` for a scan of no use: one without lung and heart masks, or a narrow field of part of a chest."""
+    scan = case.load()
+    references = {part: scan.references[part.name] for part in ORGAN_PARTS if part.name in scan.references}
+    if any(part not in references for part in CHEST_ORGANS):
+        return None
+    resampled = scan.hu.at_spacing(VOXEL, fill=AIR)
+    hu = resampled.values
+    parts = _resampled_parts(scan, organs, resampled)
+    if not all((parts == lung).any() for lung in LUNGS):
+        return None
+    if case.hu_window is not None and case.hu_window[0] < FAT_FLOOR:
+        hu[:] = np.interp(hu, [case.hu_window[0] + 4, FAT_FLOOR, 4000], [AIR, FAT_FLOOR, 4000])
+    inside = structures.find_body(hu, parts > 0)
+    hu[~ndimage.binary_dilation(inside, structures.IN_SLICE)] = AIR
+    for lung in LUNGS:
+        _mend_lung(lung, parts, resampled, inside, references[lung])
+    _restore_values(hu, parts, case.hu_window)
+
+    lungs = bounds(np.isin(parts, LUNGS), resampled)
+    cuts = frozenset(side for lung in LUNGS for side in references[lung].cut) & {"inferior", "superior"}
+    cropped = bool((resampled.box.size - lungs.size).sum() < TIGHT_CROP)
+    if cuts and (cropped or resampled.box.size[0] < NARROW_FIELD):
+        return None
+    _add_structures(hu, parts, inside, whole_top="superior" not in cuts)
+    np.minimum(hu, UNENHANCED, out=hu, where=structures.find_mediastinum(parts))
+    mass = (hu - AIR).sum(axis=(0, 1))[2:-2]
+    return Body(
+        patient=case.patient,
+        hu=Raster(hu.round().astype(np.int16), resampled.box),
+        parts=parts,
+        lungs=lungs,
+        lung_cuts=cuts,
+        whole=frozenset(part for part, known in references.items() if known.box and not known.cut),
+        cropped=cropped,
+        true_hu=case.hu_window is None,
+        sound=bool((np.abs(np.diff(mass)) / np.median(mass)).max(initial=0) < LARGEST_JUMP),
+    )
+
+
+def bounds(mask: np.ndarray, grid: Raster) -> Box:
+    """The box round the outer faces of a mask that is not empty."""
+    block = ndimage.find_objects(mask.view(np.uint8))[0]
+    return grid.grid.box_of([part.start for part in block], [part.stop for part in block])
+
+
+def _resampled_parts(scan: LabelledScan, organs: tuple[str, ...], target: Raster) -> np.ndarray:
+    parts = np.zeros(target.shape, np.uint8)
+    for part in ORGAN_PARTS:
+        if part.name in organs:
+            mask = Raster(scan.labels == 1 + organs.index(part.name), scan.hu.box)
+            parts[mask.resampled(target.box, target.shape).values >= 0.5] = part
+    return parts
+
+
+def _mend_lung(lung: Part, parts: np.ndarray, hu: Raster, inside: np.ndarray, reference: Reference) -> None:
+    """Carry a mask on through air into the recess, and down to the floor of a person's box."""
+    mask = parts == lung
+    pieces, _ = ndimage.label(mask)
+    mask = pieces == 1 + np.bincount(pieces.ravel())[1:].argmax()
+    parts[(parts == lung) & ~mask] = Part.outside
+    by_people = reference.box if reference.box_by == "people" else None
+    if reference.mask_by != "people":
+        free = inside & (parts == Part.outside)
+        slices = np.flatnonzero(mask.any(axis=(0, 1)))
+        free[:, :, max((slices[0] + slices[-1]) // 2, slices[0] + 10) :] = False  # keeps out of the airway
+        if by_people:
+            free &= hu.centres(2) > by_people.min[2]
+        else:
+            free &= ~structures.find_gas(hu.values, inside, np.isin(parts, LUNGS))
+        steps = round(RECESS_REACH / VOXEL)
+        mask = ndimage.binary_dilation(mask, iterations=steps, mask=free & (hu.values < structures.AIR_HU))
+        mask = ndimage.binary_dilation(mask, iterations=2, mask=free & (hu.values < RECESS_HU))
+    if by_people:
+        lowest = np.flatnonzero(mask.any(axis=(0, 1)))[0]
+        floor = np.searchsorted(hu.centres(2), by_people.min[2])
+        mask[:, :, floor:lowest] = mask[:, :, lowest, None]
+    parts[mask] = lung
+
+
+def _restore_values(hu: np.ndarray, parts: np.ndarray, window: tuple[float, float] | None) -> None:
+    """Scouts come before contrast agent is given, and show bone at its full density."""
+    enhancing = parts >= Part.heart
+    np.minimum(hu, UNENHANCED, out=hu, where=enhancing)
+    if window is not None:
+        lungs = np.isin(parts, LUNGS)
+        hu[lungs & (hu < LUNG)] = LUNG
+        hu[ndimage.binary_erosion(lungs)] = LUNG
+        hu += RESTORED_BONE * np.clip((hu - 0.65 * window[1]) / (0.35 * window[1]), 0, 1) ** 2
+
+
+def _add_structures(hu: np.ndarray, parts: np.ndarray, inside: np.ndarray, *, whole_top: bool) -> None:
+    left, right = (parts == lung for lung in LUNGS)
+    found = {
+        Part.tissue: inside,
+        Part.ribs: structures.find_ribs(hu, left | right),
+        Part.spine: structures.find_spine(hu, inside, round(np.nonzero(inside.any(axis=2))[0].mean())),
+    }
+    if whole_top:
+        found[Part.airway] = structures.find_airway(hu, inside, left, right)
+    unlabelled = parts == Part.outside
+    for part, mask in found.items():
+        parts[mask & unlabelled] = part
