@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy import ndimage
 
 from organloc.geometry import Box
 from organloc.progress import track
@@ -85,9 +84,9 @@ def torso_pair(
     trunk = Box.from_walls(lungs.grown(25).walls + offset)
     anatomy = _posed_range(pose, trunk, torso.z_range)
     chest = _posed_range(pose, trunk, (lungs.min[2], lungs.max[2]))
-    anywhere = rng.random() < partial_share
-    z_ranges = _z_ranges(chest, anatomy, rng, anywhere=anywhere, of_abdomen="superior" in body.lung_cuts)
-    walls = torso.figure.density.box.walls + offset
+    region = rng.choice(["neck", "abdomen", "anywhere"]) if rng.random() < partial_share else "chest"
+    z_ranges = _z_ranges("abdomen" if "superior" in body.lung_cuts else region, chest, anatomy, rng)
+    walls = Box.union(torso.figure.boxes.values()).grown(20).walls + offset
     # Whatever the scouts show, the references need the whole chest and the kidneys.
     walls[:, 2] = min(z_ranges.min(), max(chest[0] - 190, anatomy[0])) - 6, max(z_ranges.max(), chest[1]) + 30
     poses = [pose] + [another_breath(pose, lungs, rng)] * (rng.random() < OTHER_BREATH_SHARE)
@@ -130,24 +129,21 @@ def _posed_range(pose: Warp, trunk: Box, z_range: tuple[float, float]) -> tuple[
 
 
 def _z_ranges(
-    chest: tuple[float, float],
-    anatomy: tuple[float, float],
-    rng: np.random.Generator,
-    *,
-    anywhere: bool,
-    of_abdomen: bool,
+    region: str, lungs: tuple[float, float], anatomy: tuple[float, float], rng: np.random.Generator
 ) -> np.ndarray:
     """(view, 2): where each scout ends and starts."""
-    if anywhere:
-        middle, length = rng.uniform(*anatomy), rng.uniform(150, 520)
-        ends = np.array([middle - length / 2, middle + length / 2])
-    elif of_abdomen:
-        ends = np.array([chest[0] - rng.uniform(150, 450), anatomy[1] - rng.exponential(10)])
+    if region == "chest":
+        ends = lungs[0] - rng.triangular(30, 90, 400), lungs[1] + rng.triangular(25, 60, 230)
+    elif region == "neck":
+        ends = lungs[1] - rng.uniform(-30, 140), lungs[1] + rng.uniform(150, 300)
+    elif region == "abdomen":
+        ends = lungs[0] - rng.uniform(150, 450), lungs[0] + rng.uniform(30, 200)
     else:
-        ends = np.array([chest[0] - rng.triangular(30, 90, 400), chest[1] + rng.triangular(25, 60, 230)])
+        middle, length = rng.uniform(*anatomy), rng.uniform(150, 520)
+        ends = middle - length / 2, middle + length / 2
     ranges = np.array([ends, ends])
     if rng.random() < 0.3:
-        ranges[rng.integers(2)] += rng.uniform(0, 90, 2) * ((-1, 1) if not anywhere else rng.choice([-1, 1]))
+        ranges[rng.integers(2)] += rng.uniform(0, 90, 2) * (-1, 1)
     ranges[:, 1] = np.clip(ranges[:, 1], min(anatomy[0] + SHORTEST_SCOUT, anatomy[1]), anatomy[1])
     ranges[:, 0] = np.maximum(np.minimum(ranges[:, 0], ranges[:, 1] - SHORTEST_SCOUT), anatomy[0])
     return ranges
@@ -155,16 +151,11 @@ def _z_ranges(
 
 def _organ_boxes(figures: list[Figure], anatomy: tuple[float, float], body: Body) -> dict[Part, Box]:
     """Each organ's box over both breaths. Walls that the end of the anatomy may have cut are NaN."""
-    grid = figures[0].density.grid
-    blocks = [ndimage.find_objects(figure.parts, max(Part)) for figure in figures]
-    ends = max(anatomy[0], grid.box.min[2]), min(anatomy[1], grid.box.max[2])
+    ends = np.clip(anatomy, *figures[0].density.box.walls[:, 2])
     boxes = {}
     for part in ORGAN_PARTS:
-        found = [np.array([(s.start, s.stop) for s in each[part - 1]]).T for each in blocks if each[part - 1]]
-        if not found:
-            boxes[part] = Box.from_walls(np.full(6, np.nan))
-            continue
-        walls = Box.union(grid.box_of(*faces) for faces in found).walls
+        found = [figure.boxes[part] for figure in figures if part in figure.boxes]
+        walls = Box.union(found).walls if found else np.full((2, 3), np.nan)
         cut = np.array([walls[0, 2] < ends[0] + VOXEL, walls[1, 2] > ends[1] - VOXEL])
         if part in CHEST_ORGANS and part not in body.whole:
             cut |= [side in body.lung_cuts for side in ("inferior", "superior")]

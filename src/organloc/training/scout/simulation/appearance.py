@@ -25,6 +25,11 @@ def add_clutter(water: np.ndarray, pixel: np.ndarray, rng: np.random.Generator) 
             corners = np.concatenate([start, start + rng.uniform(4, rng.choice([14, 55]), 2)])
             shape = draw.ellipse if rng.random() < 0.6 else draw.rectangle
             shape((2 * corners / np.tile(pixel, 2)).tolist(), rng.uniform(20, 160))
+    # Straps and pillows make bands across the image. They also hide any seam between two scans.
+    z = np.arange(len(water))[:, None] * pixel[1]
+    for _ in range(rng.poisson(1.5)):
+        band = np.exp(-(((z - rng.uniform(0, z.max())) / _log_uniform(rng, 3, 25)) ** 2))
+        water = water * (1 + rng.normal(0, 0.05) * band)
     return water + np.asarray(layer.reduce(2))
 
 
@@ -32,7 +37,7 @@ def detect(water: np.ndarray, pixel: np.ndarray, rng: np.random.Generator) -> np
     """What the detector measures of ``water``: scatter, beam hardening, quantum noise and uneven gain."""
     passed = np.exp(-WATER * water)
     scatter = _log_uniform(rng, 1e-5, 3e-3) * _blur(passed, 50, pixel) + 1e-6
-    photons = _log_uniform(rng, 2e4, 1e7) * pixel.prod()
+    photons = _log_uniform(rng, 6e4, 2e7) * pixel.prod()
     passed = passed + scatter
     passed += np.sqrt(passed / photons) * rng.standard_normal(water.shape, np.float32)
     measured = -np.log(np.maximum(passed, 0.5 / photons)) / WATER

@@ -13,7 +13,7 @@ from organloc.training.scout.simulation.parts import CHEST_ORGANS, LUNGS, ORGAN_
 
 AIR, LUNG, UNENHANCED, RESTORED_BONE = -1000, -830, 55, 330  # HU
 FAT_FLOOR = -115  # a window that ends below this still tells fat from air
-RECESS_REACH = 24.0  # mm that a model-labelled lung may grow through air
+RECESS_REACH = 12.0  # mm that a model-labelled lung may grow through air, where no box limits it
 RECESS_HU = -250  # a voxel of a thin recess is partly tissue
 TIGHT_CROP = 215.0  # mm of scan round the lungs, over all six sides
 NARROW_FIELD = 300.0  # mm from side to side
@@ -107,7 +107,7 @@ def _mend_lung(lung: Part, parts: np.ndarray, hu: Raster, inside: np.ndarray, re
             free &= hu.centres(2) > by_people.min[2]
         else:
             free &= ~structures.find_gas(hu.values, inside, np.isin(parts, LUNGS))
-        steps = round(RECESS_REACH / VOXEL)
+        steps = round(RECESS_REACH / VOXEL) * (3 if by_people else 1)
         mask = ndimage.binary_dilation(mask, iterations=steps, mask=free & (hu.values < structures.AIR_HU))
         mask = ndimage.binary_dilation(mask, iterations=2, mask=free & (hu.values < RECESS_HU))
     if by_people:

@@ -6,7 +6,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
 from organloc.geometry import Box
 from organloc.raster import Raster
@@ -16,7 +15,7 @@ from organloc.training.scout.pair import LabelledView
 from organloc.training.scout.simulation import appearance
 from organloc.training.scout.simulation.figure import Figure
 from organloc.training.scout.simulation.landmark_rules import VISIBLE, derive_landmarks
-from organloc.training.scout.simulation.parts import ORGAN_PARTS, VOXEL, Part
+from organloc.training.scout.simulation.parts import ORGAN_PARTS, Part
 from organloc.training.scout.simulation.silhouette import Silhouette
 
 REFERENCE_COLUMNS = np.arange(-330, 330, 2.0)  # mm from the centre of rotation: wider than any detector
@@ -108,14 +107,13 @@ def expose(
 
 def _silhouettes(figure: Figure, fan: Fan) -> dict[Part, Silhouette]:
     z = figure.density.centres(2)[::-1]
-    blocks = ndimage.find_objects(figure.parts, max(Part))
     silhouettes = {}
     for part in list(Part)[Part.ribs :]:
         thickness = np.zeros((len(z), len(fan.columns)), np.float32)
-        if (block := blocks[part - 1]) is not None:
-            faces = np.array([(piece.start, piece.stop) for piece in block]).T
-            box = Box.from_walls(figure.density.box.min + faces * VOXEL)
-            thickness[::-1][block[2]] = fan.project(Raster(figure.parts[block] == part.value, box))[::-1]
+        if part in figure.boxes:
+            piece = figure.cropped(figure.boxes[part])
+            rows = (z > piece.density.box.min[2]) & (z < piece.density.box.max[2])
+            thickness[rows] = fan.project(Raster(piece.parts == part.value, piece.density.box))
         silhouettes[part] = Silhouette(thickness, fan.columns, z, VISIBLE)
     return silhouettes
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +15,7 @@ from organloc.raster import Raster
 from organloc.training.scout.simulation.parts import VOXEL, Part
 
 Warp = Callable[[np.ndarray], np.ndarray]  # maps points (..., 3) here to points in a source
-NODE_STEP = 4  # a warp is evaluated at every fourth voxel
+NODE_STEP = 6  # a warp is evaluated at every sixth voxel
 
 _CHEST_FIRST, _CHEST_LAST = int(Part.lung_left), int(Part.heart)
 
@@ -30,6 +31,16 @@ class Figure:
         shape = np.ceil(box.size / VOXEL - 1e-6).astype(int)
         filled = Box.from_walls([box.min, box.min + shape * VOXEL])
         return cls(Raster(np.zeros(shape, np.float32), filled), np.zeros(shape, np.uint8))
+
+    @cached_property
+    def boxes(self) -> dict[Part, Box]:
+        """The bounds of each part that is there. For a figure that is finished."""
+        faces = _part_faces(self.parts, len(Part))
+        return {
+            part: Box.from_walls(self.density.box.min + faces[part] * VOXEL)
+            for part in list(Part)[1:]
+            if faces[part, 1, 0]
+        }
 
     def cropped(self, box: Box) -> Figure:
         """A view: drawing in it draws in this figure."""
@@ -53,7 +64,8 @@ class Figure:
         points = warp(np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1))
         nodes = ((points - source.density.box.min) / VOXEL - 0.5).astype(np.float32)
         keep = keep or [np.zeros(count) for count in self.parts.shape]
-        _paste(self.density.values, self.parts, source.density.values, source.parts, nodes, *keep)
+        voxels = np.ascontiguousarray(source.density.values), np.ascontiguousarray(source.parts)
+        _paste(self.density.values, self.parts, *voxels, nodes, *keep)
 
     def paint(
         self,
@@ -74,6 +86,23 @@ class Figure:
         _paint(self.density.values, self.parts, ends, reach, taper, density, int(over[0]), int(over[1]))
 
 
+@kernel()
+def _part_faces(parts: np.ndarray, count: int) -> np.ndarray:
+    faces = np.zeros((count, 2, 3), np.int64)
+    faces[:, 0] = max(parts.shape)
+    for x in range(parts.shape[0]):
+        for y in range(parts.shape[1]):
+            start = 0
+            for z in range(1, parts.shape[2] + 1):
+                part = parts[x, y, start]
+                if z == parts.shape[2] or parts[x, y, z] != part:
+                    for axis, low, high in ((0, x, x + 1), (1, y, y + 1), (2, start, z)):
+                        faces[part, 0, axis] = min(faces[part, 0, axis], low)
+                        faces[part, 1, axis] = max(faces[part, 1, axis], high)
+                    start = z
+    return faces
+
+
 @kernel(fastmath=True)
 def _paste(
     density: np.ndarray,
@@ -85,7 +114,10 @@ def _paste(
     keep_y: np.ndarray,
     keep_z: np.ndarray,
 ) -> None:
-    last_x, last_y, last_z = source.shape[0] - 1, source.shape[1] - 1, source.shape[2] - 1
+    # Flat, unsigned indices and single precision make this much faster.
+    last_x, last_y, last_z = source.shape[0] - 1, source.shape[1] - 1, np.float32(source.shape[2] - 1.001)
+    step_x, step_y, step_z = np.uint64(source[0].size), np.uint64(source.shape[2]), np.uint64(1)
+    values, labels = source.ravel(), source_parts.ravel()
     line = np.empty((nodes.shape[2], 3), np.float32)
     for x in range(density.shape[0]):
         for y in range(density.shape[1]):
@@ -95,26 +127,41 @@ def _paste(
                     near = (1 - t) * nodes[p, q, r, axis] + t * nodes[p, q + 1, r, axis]
                     far = (1 - t) * nodes[p + 1, q, r, axis] + t * nodes[p + 1, q + 1, r, axis]
                     line[r, axis] = (1 - s) * near + s * far
-            for z in range(density.shape[2]):
-                kept = keep_x[x] * keep_y[y] * keep_z[z]
+            kept_here = keep_x[x] * keep_y[y]
+            for z in range(np.uint64(density.shape[2])):
+                kept = kept_here * keep_z[z]
                 if kept == 1 or _CHEST_FIRST <= parts[x, y, z] <= _CHEST_LAST:
                     continue
-                r, along = z // NODE_STEP, z % NODE_STEP / NODE_STEP
-                u = line[r, 0] + along * (line[r + 1, 0] - line[r, 0])
-                v = line[r, 1] + along * (line[r + 1, 1] - line[r, 1])
-                value, part = 0.0, 0
+                node = np.uint64(z) // np.uint64(NODE_STEP)
+                along = np.float32(np.uint64(z) % np.uint64(NODE_STEP)) / np.float32(NODE_STEP)
+                u = line[node, 0] + along * (line[node + step_z, 0] - line[node, 0])
+                v = line[node, 1] + along * (line[node + step_z, 1] - line[node, 1])
+                w = line[node, 2] + along * (line[node + step_z, 2] - line[node, 2])
+                value, part = np.float32(0), np.uint8(0)
                 if 0 <= u < last_x and 0 <= v < last_y:
-                    w = min(max(line[r, 2] + along * (line[r + 1, 2] - line[r, 2]), 0.0), last_z - 1e-3)
-                    i, j, k = int(u), int(v), int(w)
-                    u, v, w = u - i, v - j, w - k
-                    part = source_parts[i + (u > 0.5), j + (v > 0.5), k + (w > 0.5)]
-                    for a, share in ((i, 1 - u), (i + 1, u)):
-                        near = source[a, j, k] + w * (source[a, j, k + 1] - source[a, j, k])
-                        far = source[a, j + 1, k] + w * (source[a, j + 1, k + 1] - source[a, j + 1, k])
-                        value += share * (near + v * (far - near))
+                    w = min(max(w, np.float32(0)), last_z)
+                    i, j, k = np.uint32(u), np.uint32(v), np.uint32(w)
+                    u, v, w = u - np.float32(i), v - np.float32(j), w - np.float32(k)
+                    at = i * step_x + j * step_y + k
+                    nearest = (
+                        at + np.uint64(u > 0.5) * step_x + np.uint64(v > 0.5) * step_y + np.uint64(w > 0.5)
+                    )
+                    part = labels[nearest]
+                    if values[nearest] > 0:
+                        value = _bilinear(values, at, step_y, v, w)
+                        value += u * (_bilinear(values, at + step_x, step_y, v, w) - value)
                 density[x, y, z] = kept * density[x, y, z] + (1 - kept) * value
-                if kept < 0.5:
+                if 0.1 < kept < 0.9 and part + parts[x, y, z] == 1:
+                    parts[x, y, z] = 0  # half tissue, half air: a solid painted here must fill it
+                elif kept < 0.5:
                     parts[x, y, z] = part
+
+
+@kernel(fastmath=True, inline="always")
+def _bilinear(values: np.ndarray, at: np.uint64, step: np.uint64, v: np.float32, w: np.float32) -> np.float32:
+    near = values[at] + w * (values[at + np.uint64(1)] - values[at])
+    far = values[at + step] + w * (values[at + step + np.uint64(1)] - values[at + step])
+    return near + v * (far - near)
 
 
 @kernel(fastmath=True)

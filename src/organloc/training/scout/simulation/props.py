@@ -83,8 +83,8 @@ def add_fat_and_gas(figure: Figure, lungs: Box, rng: np.random.Generator) -> Non
         belly = floor + (0, rng.uniform(-35, 0), -rng.uniform(20, 140))
         figure.paint(belly, floor + (0, 0, 110), girth, FAT, taper=rng.uniform(0.7, 0.95))
     if rng.random() < 0.25:
-        place = (half[0] * rng.uniform(0.6, 1.1), -half[1] * rng.uniform(0.6, 1.1), rng.uniform(50, 130))
-        radii = rng.uniform(45, 80, 3)
+        place = (half[0] * rng.uniform(0.6, 1.1), -half[1] * rng.uniform(0.5, 0.9), rng.uniform(50, 130))
+        radii = rng.uniform(45, 75, 3)
         for side in (-1, 1):
             centre = floor + np.multiply(place, (side, 1, 1))
             figure.paint(centre, centre + (0, 10, 40), radii, FAT, taper=0.6)

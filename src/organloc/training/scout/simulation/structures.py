@@ -14,6 +14,7 @@ IN_SLICE = ndimage.generate_binary_structure(2, 1)[:, :, None]
 
 # A vertebra, in mm: the canal's radius, the bone round it, and the body in front of it.
 CANAL_RADIUS, ARCH_RADIUS, BODY_OFFSET, BODY_RADIUS = 7.0, 16.0, 23.0, 15.0
+SPINE_BACK = 24.0  # from the middle of the canal
 SPINE_REACH = 45.0  # how far from the midline a spine is looked for
 RIB_REACH = 24.0  # how far beside the lungs the rib cage can lie
 
@@ -33,7 +34,7 @@ def find_body(hu: np.ndarray, organs: np.ndarray) -> np.ndarray:
 
 
 def find_spine(hu: np.ndarray, body: np.ndarray, midline: int) -> np.ndarray:
-    """An ellipse in each slice, from the front of the vertebral body to the back of the canal."""
+    """An ellipse in each slice, from the front of the vertebral body to the back of its arch."""
     reach = round(SPINE_REACH / VOXEL)
     strip = slice(max(midline - reach, 0), midline + reach + 1)
     bone = np.clip((hu[strip] - 60) / 200, 0, 1).astype(np.float32)
@@ -50,9 +51,9 @@ def find_spine(hu: np.ndarray, body: np.ndarray, midline: int) -> np.ndarray:
     score[~body[strip] | (hu[strip] < -200)] = -1
     canal_x, canal_y = ndimage.gaussian_filter1d(_best_path(score), 10 / VOXEL, axis=1, mode="nearest")
     x, y = (np.arange(count)[:, None] * VOXEL for count in hu.shape[:2])
-    half_depth = (BODY_OFFSET + BODY_RADIUS + CANAL_RADIUS) / 2
+    half_depth = (BODY_OFFSET + BODY_RADIUS + SPINE_BACK) / 2
     across = ((x - (canal_x + strip.start) * VOXEL) / BODY_RADIUS) ** 2
-    along = ((y - canal_y * VOXEL - CANAL_RADIUS + half_depth) / half_depth) ** 2
+    along = ((y - canal_y * VOXEL - SPINE_BACK + half_depth) / half_depth) ** 2
     return across[:, None] + along <= 1
 
 

@@ -47,7 +47,7 @@ def complete_torso(body: Body, donors: Sequence[Body], rng: np.random.Generator)
     chests = [donor for donor in donors if not donor.lung_cuts]
     if body.cropped and chests:
         donor = chests[rng.integers(len(chests))]
-        high = _add_chest_wall(figure, body, donor, _as_figure(donor, bone_gain), rng)
+        _add_chest_wall(figure, body, donor, _as_figure(donor, bone_gain), rng)
     abdomens = [donor for donor in donors if _abdomen_length(donor) >= ENOUGH_ABDOMEN]
     if "inferior" not in body.lung_cuts and _abdomen_length(body) < ENOUGH_ABDOMEN and abdomens:
         donor = abdomens[rng.integers(len(abdomens))]
@@ -83,26 +83,22 @@ def _as_figure(body: Body, bone_gain: float, rng: np.random.Generator | None = N
 
 
 def _ramp(positions: np.ndarray, zero: float, one: float) -> np.ndarray:
-    share = np.clip((positions - zero) / (one - zero), 0, 1)
+    share = np.clip((positions - float(zero)) / float(one - zero), 0, 1)
     return share * share * (3 - 2 * share)
 
 
 def _add_chest_wall(
     figure: Figure, body: Body, donor: Body, source: Figure, rng: np.random.Generator
-) -> float:
-    """Lay the donor's chest round a cropped one, lungs on lungs. Returns the z where anatomy now ends."""
+) -> None:
+    """Lay the donor's chest round a cropped one, lungs on lungs."""
     scale = donor.lungs.size / body.lungs.size
-    scan = body.hu.box
-    top = max(scan.max[2], body.lungs.max[2] + (donor.hu.box.max[2] - donor.lungs.max[2]) / scale[2])
-    slab = figure.slab(scan.min[2], top)
-    keep = []
-    for axis in range(3):
+    slab = figure.slab(*body.hu.box.walls[:, 2])
+    keep = [np.ones(count) for count in slab.parts.shape]
+    for axis in range(2):
         centres, feather = slab.density.centres(axis), rng.uniform(9, 24)
-        keep.append(_ramp(centres, scan.max[axis], scan.max[axis] - feather))
-        if axis < 2:
-            keep[-1] *= _ramp(centres, scan.min[axis], scan.min[axis] + feather)
+        low, high = body.hu.box.walls[:, axis]
+        keep[axis] = _ramp(centres, low, low + feather) * _ramp(centres, high, high - feather)
     slab.paste(source, lambda points: donor.lungs.centre + (points - body.lungs.centre) * scale, keep=keep)
-    return min(top, figure.density.box.max[2])
 
 
 def _section(figure: Figure, z: float) -> Box:
@@ -133,21 +129,17 @@ def _add_abdomen(figure: Figure, body: Body, donor: Body, source: Figure, rng: n
 
 def _add_neck(figure: Figure, lungs: Box, top: float, rng: np.random.Generator) -> np.ndarray:
     """Repeat the last slices upwards, and carve shoulders and a neck from them. Returns the neck's base."""
-    top -= VOXEL
-    last = figure.slab(top - rng.uniform(18, 36), top)
-    spine = np.argwhere(figure.slab(lungs.max[2] - 9, lungs.max[2]).parts == Part.spine.value)
-    xy = (
-        figure.density.box.min[:2] + (spine.mean(axis=0)[:2] + 0.5) * VOXEL
-        if len(spine)
-        else lungs.centre[:2]
-    )
-    neck = np.array([xy[0], xy[1] - 8, lungs.max[2] + rng.uniform(25, 60)])
+    apex, top = lungs.max[2], top - VOXEL
+    level = figure.slab(apex - 9, apex)
+    spine = level.boxes.get(Part.spine, lungs).centre
+    neck = np.array([spine[0], spine[1] - 16, apex + rng.uniform(25, 60)])
+    trunk = _section(figure, apex - 15)
 
+    last = figure.slab(top - rng.uniform(18, 36), top)
     pattern = Figure(
         Raster(last.density.values.copy(), last.density.box), np.minimum(last.parts, Part.tissue)
     )
-    lung = ndimage.maximum_filter(last.parts >= Part.lung_left.value, 3)
-    pattern.density.values[lung] = 1
+    pattern.density.values[ndimage.maximum_filter(last.parts >= Part.lung_left.value, 3)] = 1
     period, lean = pattern.density.box.size[2], rng.uniform(0, 0.45)
 
     def repeated(points: np.ndarray) -> np.ndarray:
@@ -156,17 +148,22 @@ def _add_neck(figure: Figure, lungs: Box, top: float, rng: np.random.Generator) 
         points[..., 2] = top - np.abs((rise + period) % (2 * period) - period)
         return points
 
-    above = figure.slab(top, max(top + VOXEL, neck[2] + 110))
-    above.paste(pattern, repeated)
-    x, y, z = np.meshgrid(*(above.density.centres(axis) for axis in range(3)), indexing="ij", sparse=True)
-    rise = (z - top).astype(np.float32)
-    trunk = _section(figure, top - VOXEL)
-    closing = np.sqrt(np.clip(1 - rise / max(neck[2] + rng.uniform(0, 45) - top, 25), 0, 1))
-    half = [rng.uniform(48, 68) + closing * max(trunk.size[axis] * 0.6 - 55, 0) for axis in range(2)]
-    centre_y = closing * trunk.centre[1] + (1 - closing) * (neck[1] - lean * 60 * np.tanh(rise / 60))
-    radius = np.sqrt(
-        (((x - neck[0]) / half[0]) ** 2).astype("f4") + (((y - centre_y) / half[1]) ** 2).astype("f4")
-    )
-    above.density.values[:] *= np.clip((1 - radius) * 16 + 0.5, 0, 1)
-    above.parts[radius > 0.97] = Part.outside
+    figure.slab(top, max(top + VOXEL, neck[2] + 110)).paste(pattern, repeated)
+
+    # The carving starts at a height of its own, so that nothing marks where the scan ended.
+    start = apex - rng.uniform(0, 25)
+    above = figure.slab(start, max(top + VOXEL, neck[2] + 110))
+    axes = (above.density.centres(axis).astype(np.float32) for axis in range(3))
+    x, y, z = np.meshgrid(*axes, indexing="ij", sparse=True)
+    closing = np.sqrt(1 - _ramp(z, start, float(neck[2] + rng.uniform(5, 60))))
+    half = [rng.uniform(48, 68) + closing * max(float(trunk.size[axis]) * 0.6 - 55, 0) for axis in range(2)]
+    neck_y = float(neck[1]) - lean * 60 * np.tanh(np.maximum(z - float(top), 0) / 60)
+    centre_y = closing * float(trunk.centre[1]) + (1 - closing) * neck_y
+    radius = np.sqrt(((x - float(neck[0])) / half[0]) ** 2 + ((y - centre_y) / half[1]) ** 2)
+    values = above.density.values
+    radius *= 0.6 + 0.4 * _ramp(z, start, start + 35)
+    values *= np.clip((1 - radius) * 16 + 0.5, 0, 1)
+    off_spine = _ramp(np.abs(x - float(neck[0])), 20, 40) * _ramp(z, apex, apex + rng.uniform(15, 60))
+    values -= off_spine * np.maximum(values - 1.1, 0)
+    above.parts[(values < 0.85) & (radius > 0.9) & (above.parts < Part.airway.value)] = Part.outside
     return neck - (0, lean * 30, 0)
