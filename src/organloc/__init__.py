@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from organloc.reading import read_volume as read_volume
     from organloc.reading.volume import Volume as Volume
     from organloc.results import Result as Result
+    from organloc.scout.localizer import locate_scout as locate_scout
+    from organloc.scout.result import ScoutResult as ScoutResult
 
 __version__ = "0.1.0"
 
@@ -18,8 +20,10 @@ __version__ = "0.1.0"
 _HOMES = {
     "Box": "organloc.geometry",
     "Result": "organloc.results",
+    "ScoutResult": "organloc.scout.result",
     "Volume": "organloc.reading.volume",
     "locate": "organloc.ct.localizer",
+    "locate_scout": "organloc.scout.localizer",
     "read_volume": "organloc.reading",
 }
 __all__ = ["InputError"]

@@ -4,6 +4,9 @@ import sys
 
 import typer
 
+from organloc.cli.evaluate_scout import evaluate_scout
+from organloc.cli.scout import scout
+from organloc.cli.train_scout import train_scout
 from organloc.errors import InputError
 
 
@@ -24,6 +27,9 @@ app = _group(
 train = _group("Train a model on your own data.")
 evaluate = _group("Measure a model against labelled data.")
 
+app.command()(scout)
+train.command("scout")(train_scout)
+evaluate.command("scout")(evaluate_scout)
 app.add_typer(train, name="train")
 app.add_typer(evaluate, name="evaluate")
 

@@ -39,9 +39,16 @@ def locate_scout(
     ``model`` is a file from ``organloc train scout``; ``protocols`` is a TOML file of further protocols.
     """
     loaded = load_model(method, model)
-    scouts, findings = _read(source)
-    result = analyse(loaded, scouts, protocols=protocols)
-    return replace(result, findings=(*findings, *result.findings))
+    items = _listed(source)
+    if isinstance(items[0], Scout):
+        return analyse(loaded, _by_view(items), protocols=protocols)
+
+    from organloc.reading.dicom_scouts import read_scouts
+
+    read = read_scouts(items)
+    result = analyse(loaded, read.views, protocols=protocols)
+    views = {view: read.source["views"][view] | facts for view, facts in result.source["views"].items()}
+    return replace(result, findings=(*read.findings, *result.findings), source=read.source | {"views": views})
 
 
 def analyse(model: ScoutModel, scouts: Mapping[View, Scout], *, protocols: Any = None) -> ScoutResult:
@@ -92,28 +99,28 @@ def result_of(
     )
 
 
-def _read(source: ScoutSource) -> tuple[dict[View, Scout], tuple[Finding, ...]]:
+def _listed(source: ScoutSource) -> list[Any]:
     items: list[Any]
-    if isinstance(source, str | os.PathLike | Scout) or not isinstance(source, Iterable):
+    if isinstance(source, str) or not isinstance(source, Iterable):
         items = [source]
     else:
         items = list(source.values() if isinstance(source, Mapping) else source)
     if not items:
         raise InputError("No scouts were given. Name an AP scout, a lateral one, or both.")
-    if all(isinstance(item, str | os.PathLike) for item in items):
-        from organloc.reading.dicom_scouts import read_scouts
-
-        scouts, findings = read_scouts(items)
-        return dict(scouts), tuple(findings)
-    if not all(isinstance(item, Scout) for item in items):
-        kinds = ", ".join(sorted({type(item).__name__ for item in items}))
+    if not any(all(isinstance(item, kind) for item in items) for kind in ((str, os.PathLike), Scout)):
+        kinds = " and ".join(sorted({type(item).__name__ for item in items}))
         raise InputError(f"Scouts must be all paths or all Scout objects, not {kinds}.")
-    by_view = {scout.view: scout for scout in items}
-    if len(by_view) < len(items):
-        raise InputError(
-            "Two of the scouts have the same view. Give one AP scout, one lateral, or one of each."
-        )
-    return by_view, ()
+    return items
+
+
+def _by_view(scouts: list[Scout]) -> dict[View, Scout]:
+    by_view = {scout.view: scout for scout in scouts}
+    if len(by_view) < len(scouts):
+        raise InputError("Two of the scouts have the same view. Give an AP, a lateral, or one of each.")
+    for view, scout in by_view.items():
+        if not np.isfinite(scout.values).any():
+            raise InputError(f"The {VIEW_NAMES[view]} scout holds nothing but padding.")
+    return by_view
 
 
 def _shadows(estimate: ViewEstimate, field: np.ndarray) -> dict[str, np.ndarray]:

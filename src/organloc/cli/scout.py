@@ -1,0 +1,87 @@
+"""``organloc scout``."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from organloc.cli import common
+
+if TYPE_CHECKING:
+    from organloc.scout.result import ScoutResult
+
+
+class Method(StrEnum):
+    aam = "aam"
+    network = "network"
+
+
+DatasetsArgument = Annotated[
+    list[Path],
+    typer.Argument(metavar="DATASET...", help="Labelled CT scans, or scouts with .mrk.json landmarks."),
+]
+
+
+def scout(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE_OR_FOLDER...", help="DICOM scouts: an AP, a lateral, or one of each."),
+    ],
+    method: Annotated[Method | None, typer.Option(help="The paper's method, or the network.")] = None,
+    model: common.ModelOption = None,
+    protocols: Annotated[Path | None, typer.Option(help="A TOML file of further scan protocols.")] = None,
+    as_json: common.JsonOption = False,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="DIR", help="Write result.json and picture.png here."),
+    ] = None,
+    export: Annotated[
+        list[str] | None, typer.Option(metavar="KIND", help="Also write this: slicer, for organs.mrk.json.")
+    ] = None,
+) -> None:
+    """Find the lungs and heart in scouts, and plan scans from them.
+
+    \b
+      organloc scout ap.dcm lateral.dcm -o results
+    """
+    from organloc.export import export_result, match_kinds
+
+    if export and output is None:
+        raise typer.BadParameter("say where to write it, with -o DIR.", param_hint="--export")
+    kinds = match_kinds(["json", "picture", *(export or ())])
+
+    from organloc.scout.localizer import locate_scout
+
+    result = locate_scout(paths, method=method and method.value, model=model, protocols=protocols)
+    common.print_findings(result.findings)
+    if output is not None:
+        for path in export_result(result, output, kinds):
+            common.note(f"wrote {path}")
+    if as_json:
+        common.print_json(result.to_dict())
+    else:
+        print_scout_result(result)
+
+
+def print_scout_result(result: ScoutResult) -> None:
+    common.print_organs(result)
+    typer.echo()
+    rows = []
+    for name, plan in result.plans.items():
+        box = plan and plan.box
+        rows.append(
+            [name, f"{box.min[2]:7.1f} to {box.max[2]:7.1f}", f"{box.size[2]:.0f}"]
+            if box
+            else [name, "none", ""]
+        )
+    common.print_table(["plan", "z (LPS, mm)", "length"], rows)
+    typer.echo()
+    counts = [
+        [view, sum(not mark.inferred for mark in marks), sum(mark.inferred for mark in marks)]
+        for view, marks in result.landmarks.items()
+        if view in result.scouts
+    ]
+    common.print_table(["view", "landmarks found", "inferred"], counts)

@@ -1,0 +1,41 @@
+"""``organloc train scout``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from organloc.cli import common
+from organloc.cli.scout import DatasetsArgument, Method
+from organloc.files import written_whole
+from organloc.progress import show_progress
+
+
+def train_scout(
+    datasets: DatasetsArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The .npz file to write.")],
+    method: Annotated[Method, typer.Option(help="aam trains on a CPU; network needs torch.")] = Method.aam,
+    minutes: Annotated[float | None, typer.Option(min=0, help="How long to train the network.")] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Seeds every random choice.")] = 0,
+) -> None:
+    """Train a scout model on labelled CT scans, on scouts marked in 3D Slicer, or on both.
+
+    Of a CT data set it takes the training patients, and simulates scouts from them.
+
+    \b
+      organloc train scout marked_scouts -o mine.npz
+    """
+    if minutes is not None and method is not Method.network:
+        raise typer.BadParameter("it applies to --method network alone.", param_hint="--minutes")
+
+    from organloc.training.scout import train
+    from organloc.training.scout.data import ScoutData
+
+    with written_whole(output) as partial, show_progress():
+        partial.touch()  # find out now, not after training, that it cannot be written
+        data = ScoutData.read(*datasets, split="train")
+        model = train.train_scout(data, method=method.value, minutes=minutes, seed=seed)
+        model.save(partial)
+    if not model.metadata.get("margins"):
+        common.note("note: There were too few CT scans to calibrate on, so safe boxes have a fixed margin.")
+    typer.echo(output)

@@ -1,0 +1,152 @@
+"""A picture of the scouts, true to scale and level in z, with what was found in them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import cycle, pairwise
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFilter
+
+from organloc.export import drawing
+from organloc.export.drawing import Colour
+from organloc.reading.scout import Scout, View
+from organloc.scout.boxes import imaged_extent, inside, shadow_of_box
+from organloc.scout.localizer import VIEW_NAMES
+from organloc.scout.result import ScoutResult
+
+PIXEL = 0.75  # mm, unless that would make a panel larger than ...
+LARGEST_PANEL = 1200  # pixels
+OVERSAMPLING = 2  # lines are drawn larger, then reduced, which smooths them
+FOUND: Colour = (255, 235, 90)
+INFERRED: Colour = (255, 150, 40)
+PLAN_COLOURS: tuple[Colour, ...] = ((80, 230, 140), (255, 160, 230), (90, 225, 225), (200, 170, 255))
+DASH = 6.0  # mm
+HAZE = 30.0  # mm: brightness that varies more slowly than this is subdued, so that thick parts show detail
+
+
+@dataclass(frozen=True, eq=False)
+class _Panel:
+    """Maps a view's positions to a panel's pixels."""
+
+    extent: np.ndarray  # (2, 2)
+    pixel: float
+
+    @property
+    def size(self) -> tuple[int, int]:
+        width, height = np.maximum(np.round((self.extent[1] - self.extent[0]) / self.pixel), 1)
+        return int(width), int(height)
+
+    def at(self, positions: np.ndarray) -> np.ndarray:
+        return (positions - (self.extent[0, 0], self.extent[1, 1])) / (self.pixel, -self.pixel)
+
+
+def draw_scouts(result: ScoutResult) -> Image.Image:
+    """Both views with landmarks, outlines, boxes and plans. It holds nothing that names the patient."""
+    fields = {view: imaged_extent(result.scouts[view]) for view in sorted(result.scouts)}
+    extents = {view: field.copy() for view, field in fields.items()}
+    ends = np.array([field[:, 1] for field in fields.values()])
+    if ends[:, 0].max() < ends[:, 1].min():  # views that overlap share one z axis
+        for extent in extents.values():
+            extent[:, 1] = ends.min(), ends.max()
+    pixel = max(PIXEL, *(np.ptp(extent, axis=0).max() / LARGEST_PANEL for extent in extents.values()))
+    colours = dict(zip(result.plans, cycle(PLAN_COLOURS)))
+    panels = [
+        (
+            f"{VIEW_NAMES[view]}, z from {field[0, 1]:.0f} to {field[1, 1]:.0f} mm",
+            _draw_view(result, view, _Panel(extents[view], pixel), field, colours),
+        )
+        for view, field in fields.items()
+    ]
+    legend = drawing.organ_legend(result)
+    if any(result.landmarks.values()):
+        legend += [("landmark found (dot)", FOUND), ("inferred (ring)", INFERRED)]
+    for name, plan in result.plans.items():
+        if plan is None:
+            legend.append((f"no {name} plan", drawing.FAINT_TEXT))
+        else:
+            legend.append(
+                (f"{name} plan, z from {plan.box.min[2]:.0f} to {plan.box.max[2]:.0f}", colours[name])
+            )
+    return drawing.compose(panels, legend)
+
+
+def _draw_view(
+    result: ScoutResult, view: View, panel: _Panel, field: np.ndarray, plan_colours: dict[str, Colour]
+) -> Image.Image:
+    image = _radiograph(result.scouts[view], panel, field)
+    layer = Image.new("RGBA", (image.width * OVERSAMPLING, image.height * OVERSAMPLING))
+    draw = ImageDraw.Draw(layer)
+
+    def line(positions: np.ndarray, colour: Colour, width: float, opacity: int = 255) -> None:
+        points = (panel.at(positions) * OVERSAMPLING).ravel().tolist()
+        draw.line(points, (*colour, opacity), round(width * OVERSAMPLING), joint="curve")
+
+    for name, outline in result.outlines[view].items():
+        colour, box = drawing.organ_colour(name), result[name].box
+        if box is not None:
+            line(_rectangle(shadow_of_box(box, view, result.scouts)), colour, 1, 150)
+        line(np.vstack([outline, outline[:1]]), colour, 2)
+
+    captions = []
+    for name, plan in result.plans.items():
+        if plan is not None:
+            shadow = shadow_of_box(plan.box, view, result.scouts)
+            shadow = np.where(np.isnan(shadow), field, shadow)
+            for dash in _dashes(_rectangle(shadow)):
+                line(dash, plan_colours[name], 2)
+            corner = panel.at(np.clip((shadow[0, 0], shadow[1, 1]), *panel.extent))
+            captions.append((corner + 4, name, plan_colours[name], "la"))
+
+    marks = [mark for mark in result.landmarks[view] if inside(np.array(mark.position), field)]
+    for mark in marks:
+        centre, radius = panel.at(np.array(mark.position)), 4 * OVERSAMPLING
+        spot = (centre * OVERSAMPLING).tolist()
+        if mark.inferred:
+            draw.circle(spot, radius, None, INFERRED, round(1.5 * OVERSAMPLING))
+        else:
+            draw.circle(spot, radius, FOUND, "black", OVERSAMPLING)
+    spots = panel.at(np.reshape([mark.position for mark in marks], (-1, 2)))
+    for mark, place in zip(marks, _label_places(spots), strict=True):
+        captions.append((place, str(mark.number), INFERRED if mark.inferred else FOUND, "mm"))
+
+    layer = layer.reduce(OVERSAMPLING)
+    image.paste(layer, mask=layer)
+    for (x, y), text, colour, anchor in captions:
+        drawing.draw_text(image, (x, y), text, colour=colour, size=12, anchor=anchor)
+    drawing.mark_sides(image, view)
+    drawing.draw_scale_bar(image, panel.pixel)
+    return image
+
+
+def _radiograph(scout: Scout, panel: _Panel, field: np.ndarray) -> Image.Image:
+    low, high = np.nanpercentile(scout.values, (1, 99.8))
+    (left, bottom), (right, top) = np.round(scout.pixel_of(field) + 0.5).astype(int)
+    grey = drawing.grey_image(scout.values[top:bottom, left:right], low, max(high, low + 1e-6)).convert("L")
+    grey = grey.resize(_Panel(field, panel.pixel).size, Image.Resampling.BICUBIC)
+    haze = np.asarray(grey.filter(ImageFilter.GaussianBlur(HAZE / panel.pixel)), np.float32)
+    clearer = np.asarray(grey) - 0.45 * haze
+    low, high = np.percentile(clearer, (3, 99.8))
+    image = Image.new("RGB", panel.size)
+    image.paste(drawing.grey_image(clearer, low, max(high, low + 1)), (0, round(panel.at(field)[1, 1])))
+    return image
+
+
+def _rectangle(extent: np.ndarray) -> np.ndarray:
+    return np.column_stack([extent[[0, 1, 1, 0, 0], 0], extent[[0, 0, 1, 1, 0], 1]])
+
+
+def _dashes(path: np.ndarray) -> Iterator[np.ndarray]:
+    for start, end in pairwise(path):
+        count = 2 * round(float(np.linalg.norm(end - start)) / DASH / 2) + 2
+        yield from np.linspace(start, end, count).reshape(-1, 2, 2)
+
+
+def _label_places(spots: np.ndarray) -> list[np.ndarray]:
+    """Beside each spot, the place for its number that is farthest from all spots and earlier numbers."""
+    angles = np.linspace(0, 2 * np.pi, 12, endpoint=False)
+    around = 14 * np.column_stack([np.cos(angles), np.sin(angles)])
+    places: list[np.ndarray] = []
+    for spot in spots:
+        room = np.linalg.norm((spot + around)[:, None] - np.vstack([spots, *places]), axis=-1)
+        places.append(spot + around[np.argmin((room.clip(1) ** -2).sum(axis=1))])
+    return places

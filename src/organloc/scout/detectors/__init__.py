@@ -1,0 +1,1 @@
+"""A rejection cascade of Haar features for each landmark, run coarse to fine."""

@@ -1,0 +1,1 @@
+"""Training the method of Song et al."""

@@ -1,0 +1,52 @@
+"""``organloc train scout``: train either method, and calibrate its margins."""
+
+from dataclasses import replace
+
+from organloc.models import StoredModel
+from organloc.scout.model import checked_method
+from organloc.training.scout.calibration import FEWEST_BOXES, calibrated
+from organloc.training.scout.data import TEST_PAIRS_PER_CASE, ScoutData
+
+CALIBRATION_FOLDS = 4  # one of which is held out
+
+
+def train_scout(
+    data: ScoutData, *, method: str = "aam", minutes: float | None = None, seed: int = 0
+) -> StoredModel:
+    """A model of ``method``, ready to ``save``. ``minutes`` is how long the network trains."""
+    if checked_method(method) == "network":
+        return _train_network(data, minutes, seed)
+    from organloc.training.scout.aam.train import train_aam
+
+    folds = data.folds(CALIBRATION_FOLDS)
+    held_out = folds[0]
+    pairs = [
+        part.training_pairs(per_case=data.pairs_per_case(), seed=seed + fold)
+        for fold, part in enumerate(folds)
+    ]
+    model = train_aam([pair for fold in pairs for pair in fold], seed=seed)
+    if not _can_calibrate(held_out):
+        return model
+    # Patients are scarce and training is quick, so the margins are those of a twin that saw fewer of them.
+    twin = calibrated(
+        train_aam([pair for fold in pairs[1:] for pair in fold], seed=seed), held_out.test_pairs()
+    )
+    return replace(model, metadata=model.metadata | {"margins": twin.metadata["margins"]})
+
+
+def _train_network(data: ScoutData, minutes: float | None, seed: int) -> StoredModel:
+    from organloc.training.scout.network import train_network
+
+    held_out = ScoutData(data.folds(CALIBRATION_FOLDS)[0].bodies)
+    if not _can_calibrate(held_out):
+        held_out = ScoutData()
+    kept = data.only(set(data.patients) - set(held_out.patients))
+    options = {} if minutes is None else {"minutes": minutes}
+    return calibrated(
+        train_network(kept.bodies, marked=kept.marked, seed=seed, **options), held_out.test_pairs()
+    )
+
+
+def _can_calibrate(held_out: ScoutData) -> bool:
+    """Only simulated scouts come with true boxes."""
+    return len(held_out.bodies) * TEST_PAIRS_PER_CASE >= FEWEST_BOXES
