@@ -1,0 +1,1 @@
+"""DICOM series, from files to voxels."""

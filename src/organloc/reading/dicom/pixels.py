@@ -1,0 +1,145 @@
+"""Decoding the pixels of DICOM images. Every decoder here releases the GIL."""
+
+from __future__ import annotations
+
+import io
+import struct
+import zlib
+from typing import IO
+
+import numpy as np
+
+from organloc.errors import InputError
+from organloc.reading.dicom.files import READ_ERRORS
+from organloc.reading.dicom.images import DamagedFileError, Image
+from organloc.reading.dicom.tags import DEFLATED, ITEM, UNDEFINED_LENGTH
+
+RLE = "1.2.840.10008.1.2.5"
+CODECS = {  # of imagecodecs, by transfer syntax
+    **{f"1.2.840.10008.1.2.4.{number}": "jpeg8_decode" for number in (50, 51, 57, 70)},
+    **{f"1.2.840.10008.1.2.4.{number}": "jpegls_decode" for number in (80, 81)},
+    **{f"1.2.840.10008.1.2.4.{number}": "jpeg2k_decode" for number in (90, 91, 201, 202, 203)},
+    RLE: "dicomrle_decode",
+}
+FRAME_STARTS = (b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP")  # JPEG, JPEG 2000, JP2
+ITEM_HEADER = struct.Struct("<HHI")
+
+Span = tuple[int, int]  # start and length in bytes
+
+
+class PixelReader:
+    """Reads the frames of the file that ``image`` is in. Several threads may share it."""
+
+    def __init__(self, image: Image) -> None:
+        self.file, self.header, self.shape = image.file, image.header, image.shape
+        self.count = max(1, len(self.header.frames))
+        tags = self.header.tags
+        bits = tags.integer("BitsAllocated", 16)
+        if bits not in (8, 16, 32):
+            raise InputError(f"{self.file} has pixels of {bits} bits, so it is not a CT image.")
+        self.dtype = np.dtype(f"{'i' if tags.integer('PixelRepresentation') else 'u'}{bits // 8}")
+        self.unused_bits = max(0, bits - (tags.integer("BitsStored") or bits))
+        self.frame_bytes = self.shape[0] * self.shape[1] * self.dtype.itemsize
+        self.start = self.header.pixel_start or 0
+        self.content: bytes | None = None
+        try:
+            self.content = self._unpacked()
+            self.fragments = self._find_fragments() if self.header.pixel_length == UNDEFINED_LENGTH else None
+        except (*READ_ERRORS, struct.error) as error:
+            cause = "its pixels end early" if isinstance(error, struct.error) else error
+            raise DamagedFileError(self.file, cause) from None
+
+    def stored(self, frame: int) -> np.ndarray:
+        """One frame's values before rescaling, indexed [row, column]."""
+        if self.fragments and self.header.syntax not in CODECS:
+            raise InputError(
+                f"{self.file} is compressed with transfer syntax {self.header.syntax}, which organloc cannot "
+                "decode. Export it uncompressed, or as JPEG lossless, JPEG-LS, JPEG 2000 or RLE."
+            )
+        try:
+            with self._open() as stream:
+                values = self._decoded(stream, frame) if self.fragments else self._native(stream, frame)
+        except (*READ_ERRORS, ValueError) as error:  # imagecodecs raises kinds of RuntimeError
+            raise DamagedFileError(self.file, f"its pixels cannot be read ({error})") from None
+        if self.unused_bits and self.dtype.kind == "u":  # they may hold an overlay
+            values &= np.iinfo(self.dtype).max >> self.unused_bits
+        elif self.unused_bits:  # or lack the sign
+            values <<= self.unused_bits
+            values >>= self.unused_bits
+        return values
+
+    def _open(self) -> IO[bytes]:
+        return self.file.open() if self.content is None else io.BytesIO(self.content)
+
+    def _unpacked(self) -> bytes | None:
+        """The content of a file in which seeking would mean inflating it again from the start."""
+        if self.header.syntax != DEFLATED and not self.file.archive:
+            return None
+        with self.file.open() as stream:
+            content = stream.read()
+        if self.header.syntax != DEFLATED:
+            return content
+        size = self.start + self.count * self.frame_bytes
+        return zlib.decompressobj(-zlib.MAX_WBITS).decompress(content[self.header.body_start :], size)
+
+    def _native(self, stream: IO[bytes], frame: int) -> np.ndarray:
+        values = np.empty(self.shape, self.dtype.newbyteorder(self.header.tags.order))  # type: ignore[arg-type]
+        stream.seek(self.start + frame * self.frame_bytes)
+        if stream.readinto(values) < self.frame_bytes:  # type: ignore[attr-defined]
+            raise EOFError("they end early")
+        return values.astype(self.dtype, copy=False)
+
+    def _find_fragments(self) -> list[list[Span]]:
+        """Where the compressed pieces of each frame are."""
+        pieces: list[tuple[Span, bool]] = []
+        at = self.start
+        with self._open() as stream:
+            while True:
+                stream.seek(at)
+                head = stream.read(ITEM_HEADER.size + 8)
+                group, number, length = ITEM_HEADER.unpack_from(head)
+                if group << 16 | number != ITEM:
+                    break
+                pieces.append(((at + ITEM_HEADER.size, length), head[8:].startswith(FRAME_STARTS)))
+                at += ITEM_HEADER.size + length
+        del pieces[:1]  # the table of offsets, which may be empty
+        frames: list[list[Span]] = []
+        for span, starts_frame in pieces:
+            if not frames or len(pieces) == self.count or (starts_frame and self.count > 1):
+                frames.append([])
+            frames[-1].append(span)
+        if len(frames) != self.count:
+            raise EOFError(f"it holds {len(frames)} of its {self.count} frames")
+        return frames
+
+    def _decoded(self, stream: IO[bytes], frame: int) -> np.ndarray:
+        import imagecodecs
+
+        assert self.fragments
+        data = b""
+        for start, length in self.fragments[frame]:
+            stream.seek(start)
+            data += stream.read(length)
+        decode = getattr(imagecodecs, CODECS[self.header.syntax])
+        if self.header.syntax == RLE:
+            room = bytearray(self.frame_bytes + 2 * self.dtype.itemsize)  # segments may be padded
+            values = np.frombuffer(decode(data, self.dtype, out=room), self.dtype)
+        else:
+            if self.header.syntax not in _JPEG_2000 and b"\xff\xd9" not in data[-64:]:
+                raise EOFError("they end early")  # libjpeg would make up the rest
+            values = decode(data)
+        return values.astype(self.dtype).reshape(self.shape)
+
+
+_JPEG_2000 = {syntax for syntax, codec in CODECS.items() if codec == "jpeg2k_decode"}
+
+
+def rescaling(image: Image) -> tuple[float, float]:
+    """Slope and intercept."""
+    return image.tags.number("RescaleSlope") or 1.0, image.tags.number("RescaleIntercept")
+
+
+def padding_value(image: Image) -> int | None:
+    """The stored value that marks pixels outside the image, if the file names one."""
+    values = image.tags.binary("PixelPaddingValue", "h" if image.tags.integer("PixelRepresentation") else "H")
+    return int(values[0]) if values else None
