@@ -20,6 +20,7 @@ ORGANS = (
     "urinary_bladder",
 )
 PAPER_ORGANS = ORGANS[:6]
+REMOVABLE = ("kidney_left", "kidney_right", "spleen", "gallbladder")  # often taken out by surgeons
 
 _SYNONYMS = {"bladder": "urinary_bladder", "gall_bladder": "gallbladder"}
 _SIDE_WORDS = {"left": "left", "l": "left", "lt": "left", "right": "right", "r": "right", "rt": "right"}
@@ -46,3 +47,13 @@ def match_name(text: str, known: Iterable[str], *, what: str = "organ") -> str:
     near = [by_spelling[name] for name in get_close_matches(wanted, by_spelling, n=2)]
     hint = f" Did you mean {' or '.join(near)}?" if near else ""
     raise InputError(f"Unknown {what} {text!r}.{hint} Choose from: {', '.join(by_spelling.values())}.")
+
+
+def other_side(name: str) -> str:
+    """The partner of a left or right organ, or "" for any other.
+
+    >>> other_side("kidney_left"), other_side("liver")
+    ('kidney_right', '')
+    """
+    stem, _, side = name.rpartition("_")
+    return {"left": f"{stem}_right", "right": f"{stem}_left"}.get(side, "")

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from organloc.cli import evaluate_ct, locate, train_ct
 from organloc.cli.evaluate_scout import evaluate_scout
 from organloc.cli.scout import scout
 from organloc.cli.train_scout import train_scout
@@ -30,6 +31,9 @@ evaluate = _group("Measure a model against labelled data.")
 app.command()(scout)
 train.command("scout")(train_scout)
 evaluate.command("scout")(evaluate_scout)
+app.command()(locate.locate)
+train.command("ct")(train_ct.train_ct)
+evaluate.command("ct")(evaluate_ct.evaluate_ct)
 app.add_typer(train, name="train")
 app.add_typer(evaluate, name="evaluate")
 

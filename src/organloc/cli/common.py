@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from organloc.errors import Finding
+from organloc.errors import Finding, InputError
 
 if TYPE_CHECKING:
     from organloc.results import OrganResults
@@ -54,3 +55,17 @@ def print_organs(result: OrganResults) -> None:
         ]
         rows.append([name, organ.status, f"{organ.confidence:.2f}", *spans, ", ".join(organ.cut)])
     print_table(["organ", "status", "confidence", "x (LPS, mm)", "y", "z", "cut"], rows)
+
+
+def check_model_output(path: Path, task: str) -> None:
+    """Refuse, before any training, an output that cannot be written or that holds something else."""
+    from organloc.models import read_model
+
+    if path.exists():
+        try:
+            read_model(path, task=task)
+        except InputError as error:
+            raise InputError(f"Will not write over {path}, which is not a {task} model.") from error
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: its folder is read-only.")

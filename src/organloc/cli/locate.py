@@ -1,0 +1,66 @@
+"""``organloc locate``."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from organloc.cli import common
+from organloc.export import DEFAULT_KINDS, KINDS, export_result, match_kinds
+
+
+class Method(StrEnum):
+    network = "network"
+    forest = "forest"
+
+
+def locate(
+    ct: common.CtArgument,
+    method: Annotated[
+        Method | None, typer.Option(help="The network (default), or the paper's forest.")
+    ] = None,
+    organ: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Look only for this organ. Repeat for more.")
+    ] = None,
+    model: common.ModelOption = None,
+    series: common.SeriesOption = None,
+    frame: common.FrameOption = None,
+    as_json: common.JsonOption = False,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="DIR", help="Write the JSON, the maps and a picture here."),
+    ] = None,
+    export: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KIND", help=f"Write the JSON and this, to DIR: {', '.join(KINDS[1:])}. Repeatable."
+        ),
+    ] = None,
+) -> None:
+    """Find organs in a CT volume.
+
+    \b
+      organloc locate scan/
+      organloc locate ct.nii.gz --organ liver --organ "left kidney" --json
+      organloc locate scan/ -o results --export labels --export rtstruct
+    """
+    if export and output is None:
+        raise typer.BadParameter("say where to write it, with -o DIR.", param_hint="--export")
+    kinds = match_kinds(["json", *export] if export else DEFAULT_KINDS)
+
+    from organloc.ct import localizer
+
+    result = localizer.locate(ct, method=method, organs=organ, model=model, series=series, frame=frame)
+    common.print_findings(result.findings)
+    if output is not None:
+        written = export_result(
+            result, output, kinds, on_finding=lambda finding: common.print_findings([finding])
+        )
+        common.note(f"wrote {len(written)} files to {output}")
+    if as_json:
+        common.print_json(result.to_dict())
+        return
+    common.print_organs(result)
+    if result.body_range and not organ:
+        typer.echo(f"\nbody range: {', '.join(result.body_range)}")

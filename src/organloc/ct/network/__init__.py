@@ -1,0 +1,65 @@
+"""The global-to-local frame with small 3D networks as its regressors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from organloc.ct.estimate import Estimate
+from organloc.ct.network.views import OUTSIDE, crop_size, crop_voxels, global_view
+from organloc.ct.network.walls import Blob, main_blob, sigmoid
+from organloc.geometry import OUTWARD, Box
+from organloc.models import StoredModel
+from organloc.models.runtime import open_session
+from organloc.raster import Raster
+from organloc.threads import thread_map
+
+FAINTEST_TRACE = -4.0  # the global logit under which an organ is not looked for
+STRONGEST_EVIDENCE = 6.0  # logits beyond this say no more
+
+
+class NetworkMethod:
+    """One network proposes every organ at 8 mm; a second refines each in a crop of its own."""
+
+    def __init__(self, stored: StoredModel) -> None:
+        self._organs = stored.metadata["organs"]
+        self._typical_sizes = np.array(stored.metadata["typical_sizes"])
+        self._global, self._local = thread_map(
+            open_session, (stored.arrays["global"], stored.arrays["local"])
+        )
+
+    def estimate(self, image: Raster, organs: Sequence[str]) -> dict[str, Estimate]:
+        view = global_view(image)
+        logits = self._global.run(None, {"hu": view.values[None]})[0][0]
+
+        def look_for(index: int) -> Estimate | None:
+            if logits[index].max() < FAINTEST_TRACE:
+                return None
+            proposal = main_blob(Raster(logits[index], view.box), image.box)
+            return self._refine(image, index, proposal) if proposal.peak >= FAINTEST_TRACE else None
+
+        # The largest crops go first, so that the threads finish together.
+        indices = sorted(
+            map(self._organs.index, organs), key=lambda index: -self._typical_sizes[index].prod()
+        )
+        estimates = zip(indices, thread_map(look_for, indices), strict=True)
+        return {self._organs[index]: estimate for index, estimate in estimates if estimate is not None}
+
+    def _refine(self, image: Raster, index: int, proposal: Blob) -> Estimate:
+        logits, blob = self._look_closely(image, index, proposal.box)
+        if blob.fills_view and blob.peak > 0:
+            logits, blob = self._look_closely(image, index, blob.box)
+        found = logits.cropped(_within(blob.box.grown(2 * logits.spacing), image.box))
+        confidence_map = Raster(sigmoid(found.values), found.box)
+        peaks = np.clip([proposal.peak, blob.peak], -STRONGEST_EVIDENCE, STRONGEST_EVIDENCE)
+        return Estimate(blob.box, proposal.box, blob.spread, confidence_map, peaks)
+
+    def _look_closely(self, image: Raster, index: int, guess: Box) -> tuple[Raster, Blob]:
+        seen, typical = _within(guess, image.box), self._typical_sizes[index]
+        crop = Box.from_walls(seen.centre + OUTWARD * crop_size(seen.size, typical) / 2)
+        hu = image.resampled(crop, [crop_voxels(typical)] * 3, fill=OUTSIDE).values
+        logits = Raster(self._local.run(None, {"hu": hu[None], "organ": np.array([index])})[0][0], crop)
+        return logits, main_blob(logits, image.box)
+
+
+def _within(box: Box, scan: Box) -> Box:
+    return Box.from_walls(np.clip(box.walls, scan.min, scan.max))

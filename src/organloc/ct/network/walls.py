@@ -1,0 +1,73 @@
+"""Reading a box, to a fraction of a voxel, off a network's logits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from organloc.geometry import Box
+from organloc.raster import Raster
+
+
+@dataclass(frozen=True, eq=False)
+class Blob:
+    """The main blob of a map. Stray specks are no part of it."""
+
+    box: Box  # may reach past the edge of the scan
+    spread: np.ndarray  # (2, 3): the millimetres over which the map fades at each wall
+    peak: float  # the highest logit within the scan
+    fills_view: bool  # it touches the edge of the map, and so may go on beyond it
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return 0.5 + 0.5 * np.tanh(0.5 * logits)
+
+
+def main_blob(logits: Raster, scan: Box) -> Blob:
+    """Find the heaviest blob of ``logits`` that lies within ``scan``."""
+    in_scan = _slices_within(logits, scan)
+    peak = float(logits.values[in_scan].max())
+    level = min(0.5, sigmoid(np.float32(peak)) / 2)
+    block = _heaviest_block(logits.values, in_scan, np.log((level + 1e-9) / (1 - level)))
+
+    walls, spread, fills_view = np.empty((2, 3)), np.empty((2, 3)), False
+    for axis, run in enumerate(block):
+        column = logits.values[(*block[:axis], slice(None), *block[axis + 1 :])]
+        profile = sigmoid(column.max(axis=_others(axis)))
+        for side, (last, step) in enumerate(((run.start, -1), (run.stop - 1, 1))):
+            reach, spread[side, axis] = _fading(
+                profile[::step], last if side else len(profile) - 1 - last, level
+            )
+            walls[side, axis] = last + 0.5 + step * reach
+            fills_view |= last in (0, len(profile) - 1)
+    box = Box.from_walls(logits.box.min + walls * logits.spacing)
+    return Blob(box, spread * logits.spacing, peak, fills_view)
+
+
+def _slices_within(raster: Raster, box: Box) -> tuple[slice, ...]:
+    """The voxels centred within ``box``."""
+    return raster.grid.slices_of(box.grown(-np.minimum(raster.spacing, box.size * 0.99) / 2))
+
+
+def _others(axis: int) -> tuple[int, ...]:
+    return tuple(other for other in range(3) if other != axis)
+
+
+def _heaviest_block(logits: np.ndarray, within: tuple[slice, ...], threshold: float) -> tuple[slice, ...]:
+    """Narrow ``within`` until no empty plane parts it. Much quicker than labelling components."""
+    above, block = logits >= min(threshold, logits[within].max()), list(within)
+    for axis in (2, 0, 1, 2, 0):
+        counts = np.count_nonzero(above[tuple(block)], axis=_others(axis))
+        edges = np.flatnonzero(np.diff(counts > 0, prepend=False, append=False)).reshape(-1, 2)
+        start, stop = block[axis].start + edges[np.add.reduceat(counts, edges[:, 0]).argmax()]
+        block[axis] = slice(start, stop)
+    return tuple(block)
+
+
+def _fading(profile: np.ndarray, last: int, level: float) -> tuple[float, float]:
+    """How many voxels past ``last`` the profile falls to ``level``, and over how many it fades."""
+    beyond = np.append(profile[last:], 0)
+    under = max(int(np.argmax(beyond < level)), 1)
+    high, low = beyond[under - 1], beyond[under]
+    reach = under - 1 + np.clip((high - level) / max(high - low, 1e-9), 0, 1)
+    near = profile[max(last - 4, 0) : last + 8]
+    return float(reach), float((4 * near * (1 - near)).sum())

@@ -1,0 +1,99 @@
+"""Fitting presence probabilities and conformal margins on patients that a method never trained on."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+from organloc.ct.estimate import Estimate, Method
+from organloc.ct.model import Calibration
+from organloc.errors import InputError
+from organloc.geometry import OUTWARD, SIDES
+from organloc.progress import track
+from organloc.training.ct import variants
+from organloc.training.ct.phantoms import phantom
+from organloc.training.datasets.case import Dataset, LabelledScan, Reference
+
+COVERAGE = 0.95
+CUTS_PER_SCAN = 3
+MOST_SCANS = 100
+ENOUGH_BY_PEOPLE = 40  # boxes; with fewer, model-labelled ones set the margins too
+RIDGE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class WallErrors:
+    """How far one organ reached past its estimated box."""
+
+    patient: str
+    organ: str
+    by_people: bool
+    shortfall: np.ndarray  # (2, 3), mm; -inf where the scan cuts the organ
+    spread: np.ndarray
+
+    @classmethod
+    def of(cls, patient: str, organ: str, estimate: Estimate, reference: Reference) -> "WallErrors":
+        assert reference.box is not None
+        shortfall = OUTWARD * (reference.box.walls - estimate.box.walls)
+        shortfall[np.isin(SIDES, reference.cut)] = -np.inf
+        return cls(patient, organ, reference.box_by == "people", shortfall, estimate.spread)
+
+
+def calibrate(method: Method, held_out: Dataset, *, seed: int = 0) -> Calibration:
+    rng = np.random.default_rng(seed)
+    evidence, present, errors = [], [], []
+    cases = [held_out.cases[index] for index in rng.permutation(len(held_out.cases))[:MOST_SCANS]]
+    for case in track(cases, "Calibrating"):
+        original = case.load()
+        for scan, names in _with_negatives(original, held_out.organs, rng):
+            for name, estimate in method.estimate(scan.hu, names).items():
+                reference = scan.references[name]
+                evidence.append(estimate.evidence)
+                present.append(reference.box is not None)
+                if scan is original and reference.box is not None:
+                    errors.append(WallErrors.of(case.patient, name, estimate, reference))
+    if not errors:
+        raise InputError(
+            "The model found no organ in the validation scans. Train for longer, or on more scans."
+        )
+    *weights, bias = _logistic_fit(np.array(evidence), np.array(present)).tolist()
+    return Calibration(weights, bias, *conformal_margins(errors))
+
+
+def conformal_margins(errors: Sequence[WallErrors]) -> tuple[float, float]:
+    """The floor and factor of ``Calibration``, pooled over organs, for a box to hold ``COVERAGE`` of them."""
+    by_people = [error for error in errors if error.by_people]
+    errors = by_people if len(by_people) >= ENOUGH_BY_PEOPLE else errors
+    floor = max(float(np.median([error.spread for error in errors])), 1.0)
+    scores = sorted(max(float((error.shortfall / (floor + error.spread)).max()), 0.0) for error in errors)
+    return floor, scores[min(math.ceil((len(scores) + 1) * COVERAGE), len(scores)) - 1]
+
+
+def _with_negatives(
+    scan: LabelledScan, organs: tuple[str, ...], rng: np.random.Generator
+) -> Iterator[tuple[LabelledScan, list[str]]]:
+    """``scan``, and scans that lack some of its organs, each with the organs to look for."""
+    labelled = list(scan.references)
+    yield scan, labelled
+    for _ in range(CUTS_PER_SCAN):
+        yield variants.cut_at_random(scan, organs, rng), labelled
+    for name in rng.permutation(variants.removable_organs(scan, organs))[:2].tolist():
+        yield variants.painted_out(scan, name, organs, rng), [name]
+    yield phantom(organs, rng), labelled
+
+
+def _logistic_fit(evidence: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """Weights, then the bias. A light ridge keeps them finite when the classes separate."""
+    mean, scale = evidence.mean(axis=0), evidence.std(axis=0) + 1e-6
+    design = np.column_stack([(evidence - mean) / scale, np.ones(len(evidence))])
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = design @ weights
+        value = (np.logaddexp(0, logits) - present * logits).sum() + RIDGE * weights @ weights / 2
+        return value, design.T @ (special.expit(logits) - present) + RIDGE * weights
+
+    fitted = optimize.minimize(loss, np.zeros(design.shape[1]), jac=True, method="L-BFGS-B").x
+    weights = fitted[:-1] / scale
+    return np.append(weights, fitted[-1] - weights @ mean)

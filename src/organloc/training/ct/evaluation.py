@@ -1,0 +1,214 @@
+"""Measuring a CT model against a labelled data set."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from organloc.anatomy import PAPER_ORGANS
+from organloc.ct.localizer import analyse
+from organloc.ct.model import CtModel
+from organloc.errors import InputError
+from organloc.progress import track
+from organloc.raster import Raster
+from organloc.training.ct.calibration import WallErrors, conformal_margins
+from organloc.training.ct.measures import MapMeasures, map_measures, wall_distance
+from organloc.training.ct.train import patient_digest
+from organloc.training.datasets.case import Dataset, LabelledScan, Reference
+
+GROUPS = {"the paper's six": PAPER_ORGANS, "liver, kidneys, spleen": PAPER_ORGANS[:4]}
+LABELLERS = ("people", "model")
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """One organ of one scan. Distances are None where the reference has no such organ.
+
+    A missed organ is scored with the only box that its user is left with: that of the whole scan.
+    """
+
+    case: str
+    patient: str
+    organ: str
+    reference: Reference
+    status: str
+    wall_distance: float | None = None
+    global_distance: float | None = None
+    iou: float | None = None
+    maps: MapMeasures | None = None
+    errors: WallErrors | None = None  # None if it was missed
+
+    @property
+    def true_status(self) -> str:
+        return "absent" if self.reference.box is None else "truncated" if self.reference.cut else "complete"
+
+
+def outcomes_of(
+    model: CtModel,
+    scan: LabelledScan,
+    organs: tuple[str, ...],
+    case: str,
+    patient: str,
+    *,
+    maps: bool = False,
+) -> list[Outcome]:
+    """``organs`` are the data set's, in the order of its labels."""
+    names = [name for name in scan.references if name in model.organs]
+    analysis = analyse(model, scan.hu, scan.hu.grid, names)
+    outcomes = []
+    for name, found in analysis.organs.items():
+        reference = scan.references[name]
+        if reference.box is None:
+            outcomes.append(Outcome(case, patient, name, reference, found.status))
+            continue
+        estimate = analysis.estimates[name] if found.box else None
+        first_box = estimate and estimate.global_box.intersection(scan.hu.box)
+        mask = (
+            Raster(scan.labels == organs.index(name) + 1, scan.hu.box) if maps and reference.mask_by else None
+        )
+        outcomes.append(
+            Outcome(
+                case,
+                patient,
+                name,
+                reference,
+                found.status,
+                wall_distance(found.box or scan.hu.box, reference),
+                wall_distance(first_box or scan.hu.box, reference),
+                found.box.iou(reference.box) if found.box else 0.0,
+                map_measures(found.confidence_map, mask) if mask and mask.values.any() else None,
+                estimate and WallErrors.of(patient, name, estimate, reference),
+            )
+        )
+    return outcomes
+
+
+def evaluate_ct(model: CtModel, dataset: Dataset) -> dict[str, Any]:
+    """Every figure that ``organloc evaluate ct`` prints, for all cases of ``dataset``."""
+    if not set(dataset.organs) & set(model.organs):
+        raise InputError(f"The data set labels none of the model's organs: {', '.join(model.organs)}.")
+    outcomes = [
+        outcome
+        for case in track(dataset.cases, "Evaluating")
+        for outcome in outcomes_of(model, case.load(), dataset.organs, case.id, case.patient, maps=True)
+    ]
+    patients = {case.patient for case in dataset.cases}
+    return {
+        "model": model.description,
+        "patients": len(patients),
+        "patients_trained_on": sum(patient_digest(patient) in model.trained_on for patient in patients),
+        **summarise(outcomes),
+    }
+
+
+def summarise(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """Figures per organ and per group, apart for references by people and model-labelled ones."""
+    boxes = {by: [o for o in outcomes if o.reference.box_by == by] for by in LABELLERS}
+    masks = {by: [o for o in outcomes if o.maps and o.reference.mask_by == by] for by in LABELLERS}
+    worst = sorted((o for o in outcomes if o.wall_distance), key=lambda o: -(o.wall_distance or 0))[:10]
+    return {
+        "boxes": {by: box_figures(chosen) for by, chosen in boxes.items()},
+        "maps": {by: _by_organ(chosen, _map_row) for by, chosen in masks.items()},
+        "safe_box": {by: _coverage(outcomes, chosen) for by, chosen in boxes.items()},
+        "worst": [
+            {
+                "case": o.case,
+                "organ": o.organ,
+                "by": o.reference.box_by,
+                "status": o.status,
+                "mm": o.wall_distance,
+            }
+            for o in worst
+        ],
+    }
+
+
+def box_figures(outcomes: Sequence[Outcome]) -> dict[str, dict[str, float]]:
+    return _by_organ(outcomes, _box_row)
+
+
+def _box_row(outcomes: Sequence[Outcome]) -> dict[str, float]:
+    present = [o for o in outcomes if o.reference.box is not None]
+    counts = {
+        "count": len(present),
+        "patients": len({o.patient for o in present}),
+        "missed": sum(o.status == "absent" for o in present),
+        "invented": sum(o.status != "absent" for o in outcomes if o.reference.box is None),
+    }
+    if not present:
+        return dict(counts)
+    distances = [o.wall_distance for o in present]
+    return {
+        **counts,
+        **_statistics(distances),
+        "global_mean": _statistics(o.global_distance for o in present)["mean"],
+        "iou": _statistics(o.iou for o in present)["mean"],
+    }
+
+
+def _map_row(outcomes: Sequence[Outcome]) -> dict[str, float]:
+    maps = [o.maps for o in outcomes if o.maps]
+    return {
+        "count": len(maps),
+        **_statistics(m.contour_distance for m in maps),
+        "sensitivity": _statistics(m.sensitivity for m in maps)["mean"],
+        "precision": _statistics(m.precision for m in maps)["mean"],
+    }
+
+
+def _statistics(values: Iterable[float | None]) -> dict[str, float]:
+    numbers = np.array(list(values), float)
+    return {
+        "mean": float(numbers.mean()),
+        "deviation": float(numbers.std()),
+        "median": float(np.median(numbers)),
+    }
+
+
+def _by_organ(
+    outcomes: Sequence[Outcome], row_of: Callable[[Sequence[Outcome]], dict[str, float]]
+) -> dict[str, dict[str, float]]:
+    """A row per organ, then per group. A group counts together, and averages its organs' figures."""
+    organs = list(dict.fromkeys(o.organ for o in outcomes))
+    rows = {organ: row_of([o for o in outcomes if o.organ == organ]) for organ in organs}
+    measured = [organ for organ in organs if "mean" in rows[organ]]
+    for group, members in {**GROUPS, "all organs": measured}.items():
+        if members and set(members) <= set(measured):
+            together = row_of([o for o in outcomes if o.organ in members])
+            rows[group] = {
+                key: value
+                if isinstance(value, int)
+                else float(np.mean([rows[organ][key] for organ in members]))
+                for key, value in together.items()
+            }
+    return rows
+
+
+def _coverage(everything: Sequence[Outcome], scored: Sequence[Outcome]) -> dict[str, float] | None:
+    """How often margins that were calibrated on the other patients hold the whole organ."""
+    errors = [o.errors for o in everything if o.errors]
+    held: dict[str, list[bool]] = {}
+    margins: list[float] = []
+    for patient in {o.patient for o in scored}:
+        others = [error for error in errors if error.patient != patient]
+        if not others:
+            return None
+        floor, factor = conformal_margins(others)
+        for outcome in scored:
+            if outcome.patient != patient or outcome.reference.box is None:
+                continue
+            own, holds = outcome.errors, False
+            if own is not None:
+                margin = factor * (floor + own.spread)
+                margins += margin[np.isfinite(own.shortfall)].tolist()
+                holds = bool((own.shortfall <= margin).all())
+            held.setdefault(outcome.organ, []).append(holds)
+    if not margins:
+        return None
+    return {
+        "count": sum(map(len, held.values())),
+        "coverage": float(np.mean([np.mean(flags) for flags in held.values()])),
+        "pooled_coverage": float(np.concatenate(list(held.values())).mean()),
+        "median_margin": float(np.median(margins)),
+    }

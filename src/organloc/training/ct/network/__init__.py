@@ -1,0 +1,1 @@
+"""Training the global and local networks. Needs the ``train`` extra."""

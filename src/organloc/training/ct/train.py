@@ -1,0 +1,71 @@
+"""Training a CT model by either method, then calibrating it."""
+
+import hashlib
+from dataclasses import asdict, replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from organloc.anatomy import match_name
+from organloc.ct.model import METHODS, Calibration
+from organloc.errors import InputError
+from organloc.models import StoredModel
+from organloc.models.loading import method_of
+from organloc.training.ct.calibration import calibrate
+from organloc.training.datasets.case import Dataset
+
+REFIT_SHARE = 0.4  # of the network's steps
+
+
+def train_ct(
+    dataset: Dataset,
+    *,
+    method: str = "forest",
+    seed: int = 0,
+    refit: bool = False,
+    search: bool = False,
+    steps: int | None = None,
+    checkpoints: Path | None = None,
+) -> StoredModel:
+    """Train on the train split and calibrate on the validation split. ``.save(path)`` stores the model.
+
+    ``refit`` then trains on both splits, and keeps the calibration. ``search`` runs the forest's parameter
+    search first. ``steps`` and ``checkpoints``, a folder to resume from, are for the network.
+    """
+    training, held_out = dataset.split("train"), dataset.split("validation")
+    if not training.cases or not held_out.cases:
+        raise InputError("Training needs at least one patient to train on and another to calibrate on.")
+
+    if match_name(method, METHODS, what="method") == "forest":
+        from organloc.training.ct.forest import train_forest
+
+        stored = train_forest(training, seed=seed, search=search)
+        calibration = calibrate(method_of(stored, METHODS), held_out, seed=seed)
+        if refit:
+            stored = train_forest(dataset, seed=seed, search=search)
+    else:
+        if find_spec("torch") is None or find_spec("onnx") is None:
+            raise InputError('Training a network needs the train extra: pip install ".[train]" in a clone.')
+        from organloc.training.ct.network.trainer import REFIT_RATE, Effort, NetworkTrainer
+
+        trainer, effort = NetworkTrainer(training, seed=seed), Effort.default(steps)
+        trainer.fit(training, effort, checkpoints=checkpoints)
+        stored = trainer.stored()
+        calibration = calibrate(method_of(stored, METHODS), held_out, seed=seed)
+        if refit:
+            effort = replace(effort, steps=max(round(effort.steps * REFIT_SHARE), 1))
+            trainer.fit(dataset, effort, rate=REFIT_RATE, checkpoints=checkpoints and checkpoints / "refit")
+            stored = trainer.stored()
+    return finished(stored, calibration, dataset if refit else training)
+
+
+def finished(stored: StoredModel, calibration: Calibration, trained_on: Dataset) -> StoredModel:
+    """``stored`` with all that a ``CtModel`` needs."""
+    patients = sorted({patient_digest(case.patient) for case in trained_on.cases})
+    return replace(
+        stored, metadata={**stored.metadata, "calibration": asdict(calibration), "trained_on": patients}
+    )
+
+
+def patient_digest(patient: str) -> str:
+    """Stands for a patient's id in a model file. Too short to single out one id among all that could be."""
+    return hashlib.sha256(patient.encode()).hexdigest()[:6]
