@@ -6,7 +6,11 @@ from typing import TYPE_CHECKING, Any
 from organloc.errors import InputError as InputError
 
 if TYPE_CHECKING:
+    from organloc.cohort.run import index as index
+    from organloc.cohort.run import index_summary as index_summary
     from organloc.ct.localizer import locate as locate
+    from organloc.export import export_result as export_result
+    from organloc.export.cropping import crop as crop
     from organloc.geometry import Box as Box
     from organloc.reading import read_volume as read_volume
     from organloc.reading.volume import Volume as Volume
@@ -22,6 +26,10 @@ _HOMES = {
     "Result": "organloc.results",
     "ScoutResult": "organloc.scout.result",
     "Volume": "organloc.reading.volume",
+    "crop": "organloc.export.cropping",
+    "export_result": "organloc.export",
+    "index": "organloc.cohort.run",
+    "index_summary": "organloc.cohort.run",
     "locate": "organloc.ct.localizer",
     "locate_scout": "organloc.scout.localizer",
     "read_volume": "organloc.reading",

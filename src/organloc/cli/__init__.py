@@ -5,7 +5,9 @@ import sys
 import typer
 
 from organloc.cli import evaluate_ct, locate, train_ct
+from organloc.cli.crop import crop
 from organloc.cli.evaluate_scout import evaluate_scout
+from organloc.cli.index import index
 from organloc.cli.scout import scout
 from organloc.cli.train_scout import train_scout
 from organloc.errors import InputError
@@ -32,6 +34,8 @@ app.command()(scout)
 train.command("scout")(train_scout)
 evaluate.command("scout")(evaluate_scout)
 app.command()(locate.locate)
+app.command()(crop)
+app.command()(index)
 train.command("ct")(train_ct.train_ct)
 evaluate.command("ct")(evaluate_ct.evaluate_ct)
 app.add_typer(train, name="train")

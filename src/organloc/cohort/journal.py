@@ -1,0 +1,116 @@
+"""What an index has learnt so far, kept in SQLite beside the table so that a killed run can go on."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from organloc.errors import InputError
+
+APPLICATION_ID = 0x6F72676C  # "orgl"
+FORMAT = 1
+# Paths are stored as bytes, since file names need not be valid text.
+_TABLES = f"""
+    BEGIN IMMEDIATE;
+    PRAGMA application_id = {APPLICATION_ID};
+    PRAGMA user_version = {FORMAT};
+    CREATE TABLE IF NOT EXISTS root (path BLOB);
+    CREATE TABLE IF NOT EXISTS headers (folder, name, size, modified, key, mark, PRIMARY KEY (folder, name))
+        WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS headers_by_key ON headers (folder, key, name);
+    CREATE TABLE IF NOT EXISTS mixed_folders (folder PRIMARY KEY);
+    CREATE TABLE IF NOT EXISTS outcomes (bundle PRIMARY KEY, place, basis, outcome);
+    CREATE TEMP TABLE seen (bundle PRIMARY KEY, work);
+    COMMIT;
+"""
+
+
+class Journal:
+    """Each outcome is one transaction, so a kill at any moment neither loses nor doubles one."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self.database = database
+
+    def claim(self, root: Path) -> None:
+        """Note which folder this is the index of. Refuses to drop the rows of another that still exists."""
+        for (stored,) in self.database.execute("SELECT path FROM root").fetchall():
+            former = Path(os.fsdecode(stored))
+            if former.exists() and not former.resolve().is_relative_to(root.resolve()):
+                raise InputError(
+                    f"This table is the index of {former}, not of {root}. Choose another output, or delete "
+                    "the table and its .journal file."
+                )
+        with self.database:
+            self.database.execute("DELETE FROM root")
+            self.database.execute("INSERT INTO root VALUES (?)", (os.fsencode(root),))
+
+    def basis(self, bundle: str) -> dict[str, Any] | None:
+        """What the stored outcome of ``bundle`` rests on, if there is one."""
+        found = self.database.execute("SELECT basis FROM outcomes WHERE bundle = ?", (bundle,)).fetchone()
+        return found and json.loads(found[0])
+
+    def record(self, bundle: str, place: str, basis: dict[str, Any], outcome: dict[str, Any]) -> None:
+        with self.database:
+            self.database.execute(
+                "REPLACE INTO outcomes VALUES (?, ?, ?, ?)",
+                (bundle, os.fsencode(place), json.dumps(basis), json.dumps(outcome)),
+            )
+
+    def queue(self, bundles: Iterable[tuple[str, dict[str, Any] | None]]) -> int:
+        """Note the bundles that exist now, each with its work or None, and return how many have work."""
+        with self.database:
+            self.database.execute("DELETE FROM seen")
+            for name, work in bundles:
+                self.database.execute("INSERT INTO seen VALUES (?, ?)", (name, work and json.dumps(work)))
+        return self.database.execute("SELECT count(work) FROM seen").fetchone()[0]
+
+    def queued(self) -> Iterator[dict[str, Any]]:
+        return (
+            json.loads(work) for (work,) in self.database.execute("SELECT work FROM seen WHERE work NOT NULL")
+        )
+
+    def forget_unseen(self) -> None:
+        with self.database:
+            self.database.execute("DELETE FROM outcomes WHERE bundle NOT IN (SELECT bundle FROM seen)")
+
+    def outcomes(self) -> Iterator[dict[str, Any]]:
+        """In the order of their paths."""
+        for (number,) in self.database.execute("SELECT rowid FROM outcomes ORDER BY place, bundle"):
+            found = self.database.execute("SELECT outcome FROM outcomes WHERE rowid = ?", (number,))
+            yield json.loads(found.fetchone()[0])
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        return (row for outcome in self.outcomes() for row in outcome["rows"])
+
+
+def journal_path(table: Path) -> Path:
+    return table.with_name(f"{table.name}.journal")
+
+
+@contextmanager
+def open_journal(path: Path | None) -> Iterator[Journal]:
+    """Open or create the journal, and keep every other run out of it. With no path, it is temporary."""
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with closing(sqlite3.connect(path or "", timeout=1)) as database:
+            database.execute("PRAGMA locking_mode = EXCLUSIVE")  # which also spares WAL its shared memory
+            (owner,) = database.execute("PRAGMA application_id").fetchone()
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            is_empty = database.execute("SELECT 1 FROM sqlite_master").fetchone() is None
+            if not is_empty and (owner, version) != (APPLICATION_ID, FORMAT):
+                raise InputError(f"{path} is not a journal of this release of organloc. Move it away.")
+            database.execute("PRAGMA journal_mode = WAL")
+            database.execute("PRAGMA synchronous = NORMAL")
+            database.executescript(_TABLES)
+            yield Journal(database)
+    except sqlite3.Error as error:
+        if "locked" in str(error):
+            raise InputError(
+                f"Another run is using {path}. Wait for it, or choose another output."
+            ) from error
+        advice = "" if isinstance(error, sqlite3.OperationalError) else " Move it away to start afresh."
+        raise InputError(f"Cannot use the journal {path}: {error}.{advice}") from error

@@ -1,0 +1,121 @@
+"""``index``: from a folder to its table."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from organloc.cohort.journal import Journal, journal_path, open_journal
+from organloc.cohort.report import check_report_path, write_report
+from organloc.cohort.settings import Settings
+from organloc.cohort.table import build_table, check_table_path, table_schema, write_table
+from organloc.cohort.update import LazyWorkers, Update
+from organloc.errors import InputError
+from organloc.files import PathLike
+
+SUMMARY_KEY = b"organloc"
+TIMEOUT = 300.0  # seconds for one scan
+LONGEST_TIMEOUT = 86_400
+
+
+def index(
+    folder: PathLike,
+    output: PathLike | None = None,
+    *,
+    method: str | None = None,
+    model: PathLike | None = None,
+    scout_model: PathLike | None = None,
+    protocol: str | None = None,
+    protocols: PathLike | None = None,
+    crop: str | Iterable[str] = (),
+    margin: float | None = None,
+    export: str | Iterable[str] = (),
+    outputs: PathLike | None = None,
+    report: PathLike | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    timeout: float = TIMEOUT,
+    retry: bool = False,
+) -> pa.Table:
+    """Return a row of organs for every CT series, volume file and scout pair under ``folder``.
+
+    With ``output``, a .csv or .parquet file, the table is also written, and a later call goes on from where
+    this one stopped. A scan that cannot be read has its ``error`` in its row. The options are those of
+    ``organloc index``; ``index_summary`` gives the table's counts.
+    """
+    root = Path(os.path.abspath(Path(folder).expanduser()))  # noqa: PTH100 (resolve would rename links)
+    table_path, report_path = (None if path is None else Path(path) for path in (output, report))
+    _check(root, table_path, report_path, workers, scheduler, timeout)
+    if outputs is None and table_path is None and (crop or export):
+        raise InputError("Crops and exports need a place. Give `output`, or a folder as `outputs`.")
+    settings = Settings.checked(
+        method=method,
+        model=model,
+        scout_model=scout_model,
+        protocol=protocol,
+        protocols=protocols,
+        crop=crop,
+        margin=margin,
+        export=export,
+        outputs=Path(outputs or (table_path and table_path.with_name(f"{table_path.stem}_files")) or "."),
+    )
+    with open_journal(table_path and journal_path(table_path)) as journal:
+        with ExitStack() as stack:
+            update = Update(journal, settings, LazyWorkers(stack, scheduler, workers, timeout), retry=retry)
+            update.run(root)
+        summary = _summary(root, journal, update.read)
+        table = build_table(journal.rows(), table_schema(settings))
+        table = table.replace_schema_metadata({SUMMARY_KEY: json.dumps(summary)})
+        if table_path:
+            write_table(table, table_path)
+        if report_path:
+            write_report(table, (row.get("thumbnail") for row in journal.rows()), summary, report_path)
+    return table
+
+
+def index_summary(table: pa.Table) -> dict[str, Any]:
+    """What ``index`` counted: rows, volumes, scouts, failed, read in that run, and skipped by reason."""
+    return json.loads(table.schema.metadata[SUMMARY_KEY])
+
+
+def _check(
+    root: Path,
+    table: Path | None,
+    report: Path | None,
+    workers: int | None,
+    scheduler: str | None,
+    timeout: float,
+) -> None:
+    if not root.is_dir():
+        raise InputError(f"{root} is not a folder." if root.exists() else f"There is no folder {root}.")
+    if workers is not None and scheduler is not None:
+        raise InputError("Give workers or a scheduler, not both: a cluster brings its own workers.")
+    if workers is not None and workers < 1:
+        raise InputError(f"There must be at least one worker, not {workers}.")
+    if not 0 < timeout <= LONGEST_TIMEOUT:
+        raise InputError(f"The timeout must be above 0 and at most {LONGEST_TIMEOUT} seconds, not {timeout}.")
+    if table:
+        check_table_path(table)
+    if report:
+        check_report_path(report)
+
+
+def _summary(root: Path, journal: Journal, read: int) -> dict[str, Any]:
+    counts, skipped = Counter[str](), Counter[str]()
+    for outcome in journal.outcomes():
+        skipped.update(outcome["skipped"])
+        counts.update("failed" if row.get("error") else row["kind"] for row in outcome["rows"])
+    return {
+        "folder": str(root),
+        "rows": counts.total(),
+        "volumes": counts["ct"],
+        "scouts": counts["scout"],
+        "failed": counts["failed"],
+        "read": min(read, counts.total()),
+        "skipped": dict(skipped.most_common()),
+    }

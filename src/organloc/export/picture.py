@@ -1,0 +1,100 @@
+"""A picture of a result: coronal, sagittal and axial views, true to scale, in radiological convention."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from organloc.export import drawing
+from organloc.geometry import Box
+from organloc.raster import Raster
+from organloc.results import Result
+
+LONGEST_SIDE = 560  # pixels, for the scan's longest side
+WINDOW = (-260, 340)  # HU
+MAP_OPACITY = 0.4
+
+
+@dataclass(frozen=True)
+class View:
+    """The LPS axes that run across and down a panel. Both run the way they grow, but z runs up."""
+
+    name: str
+    across: int
+    down: int
+
+    @property
+    def depth(self) -> int:
+        return 3 - self.across - self.down
+
+
+CORONAL, SAGITTAL, AXIAL = View("coronal", 0, 2), View("sagittal", 1, 2), View("axial", 0, 1)
+
+
+def draw_volume(result: Result) -> Image.Image:
+    """Three slices through as many organs as they can meet, with the boxes and maps of those organs."""
+    pixel_mm = result.working_image.box.size.max() / LONGEST_SIDE
+    panels = []
+    for view in (CORONAL, SAGITTAL, AXIAL):
+        position = busiest_position(result, view.depth)
+        panel = draw_view(result, view, position, pixel_mm)
+        drawing.mark_sides(panel, view.name)
+        drawing.draw_scale_bar(panel, pixel_mm)
+        panels.append((f"{view.name}, {'xyz'[view.depth]} = {position:.0f} mm", panel))
+    return drawing.compose(panels, drawing.organ_legend(result))
+
+
+def busiest_position(result: Result, axis: int) -> float:
+    """The slice along ``axis`` that passes nearest to the middles of the most organs."""
+    centres = result.working_image.centres(axis)
+    score = -1e-6 * np.abs(centres - centres.mean())
+    for organ in result.values():
+        if organ.box is not None:
+            score += np.sqrt(
+                np.maximum(1 - (2 * (centres - organ.box.centre[axis]) / organ.box.size[axis]) ** 2, 0)
+            )
+    return float(centres[score.argmax()])
+
+
+def draw_view(result: Result, view: View, position: float, pixel_mm: float) -> Image.Image:
+    """One slice. Boxes that it meets are drawn bold; the others, which lie before or behind it, faint."""
+    scan = result.working_image
+    panel = drawing.grey_image(_section(scan, view, position), *WINDOW)
+    panel = panel.resize(_rectangle(scan.box, scan.box, view, pixel_mm)[2:], Image.Resampling.BICUBIC)
+    for name, organ in result.items():
+        confidence = organ.confidence_map
+        if confidence is not None and _meets(confidence.box, view, position):
+            left, top, right, bottom = _rectangle(confidence.box, scan.box, view, pixel_mm)
+            opacity = (_section(confidence, view, position) * 255 * MAP_OPACITY).astype(np.uint8)
+            mask = Image.fromarray(opacity).resize((right - left, bottom - top), Image.Resampling.BILINEAR)
+            panel.paste(drawing.organ_colour(name), (left, top), mask)
+    pen = ImageDraw.Draw(panel, "RGBA")
+    for name, organ in result.items():
+        if organ.box is not None:
+            left, top, right, bottom = _rectangle(organ.box, scan.box, view, pixel_mm)
+            is_met = _meets(organ.box, view, position)
+            colour = (*drawing.organ_colour(name), 255 if is_met else 70)
+            width = 2 if is_met and max(panel.size) > LONGEST_SIDE / 2 else 1
+            pen.rectangle((left, top, right - 1, bottom - 1), outline=colour, width=width)
+    return panel
+
+
+def _meets(box: Box, view: View, position: float) -> bool:
+    return box.min[view.depth] <= position <= box.max[view.depth]
+
+
+def _section(raster: Raster, view: View, position: float) -> np.ndarray:
+    """The slice of ``raster`` nearest to ``position``, as ``[row, column]``."""
+    index = np.abs(raster.centres(view.depth) - position).argmin()
+    rows = raster.values.transpose(view.depth, view.down, view.across)[index]
+    return rows[::-1] if view.down == 2 else rows
+
+
+def _rectangle(box: Box, scan: Box, view: View, pixel_mm: float) -> tuple[int, int, int, int]:
+    """The left, top, right and bottom edges of ``box`` on a panel that ``scan`` fills."""
+    walls = box.walls - scan.min
+    walls[:, 2] = scan.size[2] - walls[::-1, 2]
+    (left, top), (right, bottom) = (
+        np.round(walls[:, [view.across, view.down]] / pixel_mm).astype(int).tolist()
+    )
+    return left, top, max(right, left + 1), max(bottom, top + 1)
