@@ -8,6 +8,7 @@ from organloc.errors import InputError as InputError
 if TYPE_CHECKING:
     from organloc.cohort.run import index as index
     from organloc.cohort.run import index_summary as index_summary
+    from organloc.ct.audit import audit as audit
     from organloc.ct.localizer import locate as locate
     from organloc.export import export_result as export_result
     from organloc.export.cropping import crop as crop
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from organloc.results import Result as Result
     from organloc.scout.localizer import locate_scout as locate_scout
     from organloc.scout.result import ScoutResult as ScoutResult
+    from organloc.scout.simulation import simulate_scouts as simulate_scouts
 
 __version__ = "0.1.0"
 
@@ -30,9 +32,11 @@ _HOMES = {
     "export_result": "organloc.export",
     "index": "organloc.cohort.run",
     "index_summary": "organloc.cohort.run",
+    "audit": "organloc.ct.audit",
     "locate": "organloc.ct.localizer",
     "locate_scout": "organloc.scout.localizer",
     "read_volume": "organloc.reading",
+    "simulate_scouts": "organloc.scout.simulation",
 }
 __all__ = ["InputError"]
 __all__ += list(_HOMES)

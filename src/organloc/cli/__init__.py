@@ -5,10 +5,12 @@ import sys
 import typer
 
 from organloc.cli import evaluate_ct, locate, train_ct
+from organloc.cli.audit import audit
 from organloc.cli.crop import crop
 from organloc.cli.evaluate_scout import evaluate_scout
 from organloc.cli.index import index
 from organloc.cli.scout import scout
+from organloc.cli.simulate import simulate
 from organloc.cli.train_scout import train_scout
 from organloc.errors import InputError
 
@@ -31,6 +33,8 @@ train = _group("Train a model on your own data.")
 evaluate = _group("Measure a model against labelled data.")
 
 app.command()(scout)
+app.command()(simulate)
+app.command()(audit)
 train.command("scout")(train_scout)
 evaluate.command("scout")(evaluate_scout)
 app.command()(locate.locate)

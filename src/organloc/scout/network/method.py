@@ -1,0 +1,104 @@
+"""Running the scout network."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from organloc.errors import InputError
+from organloc.models import StoredModel
+from organloc.models.runtime import open_session
+from organloc.reading.scout import ACROSS_AXIS, Scout, View
+from organloc.scout.boxes import imaged_extent
+from organloc.scout.consensus import LANDMARK_COUNT, VIEW_INDICES, translations
+from organloc.scout.estimate import ViewEstimate
+from organloc.scout.landmarks import NAMES
+from organloc.scout.network.canvas import BAND, BLOCK, ORGANS, PIXEL, Canvas
+from organloc.scout.network.decoding import Maps, find_extent, find_landmarks, find_outline
+from organloc.threads import thread_map
+
+GRAPHS = ("encoder", "decoder")
+FEATURES = ("fine", "middle", "coarse", "bands")  # what the encoder hands to the decoder
+LARGEST_FIELD = np.array([1200.0, 3000.0])  # mm across and along the table: far beyond any scanner's
+BORDER = 4 * PIXEL  # mm of empty canvas round the image, at least
+LANDMARK_ERROR, ANYWHERE = 5.0, 1000.0  # mm: the spreads of a found landmark and of the patient's position
+
+
+class NetworkMethod:
+    def __init__(self, stored: StoredModel) -> None:
+        self._encoder, self._decoder = thread_map(open_session, [stored.arrays[name] for name in GRAPHS])
+        self._organs = stored.metadata["organs"]
+        self._mean = stored.arrays["shape_mean"].ravel()
+        self._covariance = stored.arrays["shape_covariance"] + ANYWHERE**2 * translations() @ translations().T
+
+    def estimate(self, scouts: Mapping[View, Scout]) -> dict[View, ViewEstimate]:
+        fields = {view: imaged_extent(scout) for view, scout in scouts.items()}
+        maps = self.maps(scouts, fields)
+        found = np.full((LANDMARK_COUNT, 2), np.nan)
+        for view in scouts:
+            found[VIEW_INDICES[view]] = find_landmarks(maps[view], len(NAMES[view]))
+        landmarks = self._completed(found)
+        estimates = {}
+        for view in scouts:
+            outlines, extents, confidence = {}, {}, {}
+            for organ in self._organs:
+                index = ORGANS.index(organ)
+                outline = find_outline(maps[view], index)
+                if outline is not None:
+                    outlines[organ] = outline
+                    extents[organ] = find_extent(maps[view], index, outline, fields[view])
+                    confidence[organ] = float(maps[view].presence[index])
+            if outlines:
+                own = VIEW_INDICES[view]
+                detected = np.isfinite(found[own, 0])
+                estimates[view] = ViewEstimate(landmarks[own], detected, outlines, extents, confidence)
+        return estimates
+
+    def maps(self, scouts: Mapping[View, Scout], fields: Mapping[View, np.ndarray]) -> dict[View, Maps]:
+        """The network's outputs. The views are encoded side by side, then decoded side by side."""
+        top = max(field[1, 1] for field in fields.values()) + BORDER
+        canvases = {view: _canvas(field, top) for view, field in fields.items()}
+
+        def encode(view: View) -> dict[str, np.ndarray]:
+            image = canvases[view].image_of(scouts[view])[None, None]
+            inputs = {"image": np.nan_to_num(image), "imaged": np.isfinite(image).astype(np.float32)}
+            return dict(zip(FEATURES, self._encoder.run(None, inputs | _flag(view)), strict=True))
+
+        def decode(view: View) -> Maps:
+            partner = np.zeros_like(features[view]["bands"])
+            for other in features.keys() - {view}:
+                lead = round((canvases[other].corner[1] - canvases[view].corner[1]) / (BAND * PIXEL))
+                bands = features[other]["bands"]
+                rows = np.arange(partner.shape[2]) + lead
+                shared = (rows >= 0) & (rows < bands.shape[2])
+                partner[:, :, shared] = bands[:, :, rows[shared]]
+            outputs = self._decoder.run(None, features[view] | {"partner": partner})
+            return Maps(canvases[view], *(output[0] for output in outputs))
+
+        features = dict(zip(scouts, thread_map(encode, scouts), strict=True))
+        return dict(zip(scouts, thread_map(decode, scouts), strict=True))
+
+    def _completed(self, found: np.ndarray) -> np.ndarray:
+        """Fill in NaN landmarks with their most likely places, given the others."""
+        known = np.isfinite(found.ravel())
+        among = self._covariance[np.ix_(known, known)] + LANDMARK_ERROR**2 * np.eye(known.sum())
+        likely = self._mean + self._covariance[:, known] @ np.linalg.solve(
+            among, (found.ravel() - self._mean)[known]
+        )
+        return np.where(np.isfinite(found), found, likely.reshape(-1, 2))
+
+
+def _flag(view: View) -> dict[str, np.ndarray]:
+    return {"lateral": np.full((1, 1, 1, 1), ACROSS_AXIS[view], np.float32)}
+
+
+def _canvas(field: np.ndarray, top: float) -> Canvas:
+    """Round ``field``, starting a whole number of bands beneath ``top``."""
+    size = field[1] - field[0]
+    if (size > LARGEST_FIELD).any():
+        raise InputError(
+            f"A scout of {size[0]:.0f} by {size[1]:.0f} mm is larger than the limit, "
+            f"{LARGEST_FIELD[0]:.0f} by {LARGEST_FIELD[1]:.0f} mm. Check its PixelSpacing."
+        )
+    top -= (top - BORDER - field[1, 1] + 1e-6) // (BAND * PIXEL) * BAND * PIXEL
+    rows, columns = BLOCK * np.ceil(np.array([top - field[0, 1] + BORDER, size[0]]) / (BLOCK * PIXEL))
+    return Canvas((field[:, 0].mean() - columns * PIXEL / 2, top), (int(rows), int(columns)))

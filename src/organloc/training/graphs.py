@@ -1,0 +1,33 @@
+"""Exporting a trained network as ONNX."""
+
+import copy
+import io
+import warnings
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from organloc.training.ct.network.graphs import _halve_weights
+
+
+def exported_graph(
+    network: nn.Module, inputs: Mapping[str, Tensor], *, free_axes: Mapping[str, Iterable[int]]
+) -> np.ndarray:
+    """The bytes of a graph that takes the like of ``inputs``, of any size along their ``free_axes``."""
+    file = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # tracing warns of every use of a shape
+        torch.onnx.export(
+            copy.deepcopy(network).cpu().eval(),
+            tuple(inputs.values()),
+            file,  # type: ignore[arg-type]
+            input_names=list(inputs),
+            dynamic_axes={name: {axis: f"{name}{axis}" for axis in axes} for name, axes in free_axes.items()},
+            opset_version=17,
+            dynamo=False,
+        )
+    model = onnx.load_from_string(file.getvalue())
+    _halve_weights(model.graph)
+    return np.frombuffer(model.SerializeToString(), np.uint8)
