@@ -1,21 +1,114 @@
 """A CT volume, on the grid of its file."""
 
-from dataclasses import dataclass, field
+from __future__ import annotations
+
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from organloc.errors import Finding
-from organloc.geometry import VoxelGrid
+from organloc.errors import Finding, InputError
+from organloc.geometry import LPS_TO_RAS, VoxelGrid
+from organloc.reading.limits import check_shape
+from organloc.reading.slabs import ArraySlabs, Slabs, gather
+
+FLAT_AFFINE = 1e-3  # the volume spanned by the three axes' unit vectors, below which they lie in a plane
 
 
-@dataclass(frozen=True, eq=False)
 class Volume:
-    """``voxels[i, j, k]`` in HU, and where they lie."""
+    """``voxels[i, j, k]`` in HU, and where they lie.
 
-    voxels: np.ndarray
-    grid: VoxelGrid
-    findings: tuple[Finding, ...] = ()
-    source: dict[str, Any] = field(default_factory=dict)  # for the result's JSON; names no patient
-    files: tuple[Path, ...] = ()  # what it was read from; for DICOM, in slice order
+    ``source`` describes the input for a result's JSON, and names no patient. ``files`` are what it was
+    read from; for DICOM, in slice order.
+    """
+
+    def __init__(
+        self,
+        voxels: np.ndarray | Slabs,
+        grid: VoxelGrid,
+        findings: Iterable[Finding] = (),
+        source: dict[str, Any] | None = None,
+        files: Iterable[Path] = (),
+    ) -> None:
+        self.grid, self.findings, self.files = grid, tuple(findings), tuple(files)
+        self.source = dict(source or {})
+        self.name: str = self.source.get("path") or "The volume"  # for messages
+        _check_grid(grid, self.name)
+        self.source |= {"shape": [int(n) for n in grid.shape], "spacing": grid.spacing.round(4).tolist()}
+        self._voxels = voxels if isinstance(voxels, np.ndarray) else None
+        if isinstance(voxels, np.ndarray):
+            _check_voxels(voxels, grid, self.name)
+            voxels = _in_memory_order(voxels)
+        self.slabs: Slabs = voxels  # where the voxels came from
+
+    @classmethod
+    def from_array(cls, array: ArrayLike, affine: ArrayLike, *, world: Literal["LPS", "RAS"]) -> Volume:
+        """``affine`` maps (i, j, k, 1) to millimetres: in RAS from nibabel, MONAI or TorchIO, else in LPS."""
+        if world not in ("LPS", "RAS"):
+            raise InputError(f"world must be 'LPS' or 'RAS', not {world!r}.")
+        voxels, affine = np.asarray(array), np.array(affine, float)
+        if affine.shape != (4, 4):
+            raise InputError(f"The affine must have shape (4, 4), not {affine.shape}.")
+        return cls(voxels, VoxelGrid(voxels.shape, LPS_TO_RAS @ affine if world == "RAS" else affine))
+
+    @property
+    def voxels(self) -> np.ndarray:
+        """All of them, read on first use."""
+        return self.load()._voxels  # type: ignore[return-value]
+
+    def load(self) -> Volume:
+        """Read the voxels now."""
+        if self._voxels is None:
+            try:
+                self._voxels = gather(self.slabs, self.grid.shape)
+            except MemoryError:
+                raise InputError(
+                    f"{self.name} does not fit in memory. Give `locate` its path: that reads it piece by piece."
+                ) from None
+        return self
+
+    def nearest_slabs(self) -> Slabs:
+        """The voxels from memory if they are there, else from the files."""
+        if self._voxels is None:
+            return self.slabs
+        if self.grid.slice_steps is not None:
+            return ArraySlabs(self._voxels, (2, 1, 0))
+        return _in_memory_order(self._voxels)
+
+    def __repr__(self) -> str:
+        return f"Volume({self.source})"
+
+
+def choose_frame(count: int, frame: int | None, name: object) -> int:
+    """Which of a file's ``count`` volumes to read."""
+    if frame is None and count > 1:
+        raise InputError(f"{name} holds {count} frames. Choose one with --frame, from 0 to {count - 1}.")
+    if frame is not None and not 0 <= frame < count:
+        held = "only frame 0" if count == 1 else f"frames 0 to {count - 1}"
+        raise InputError(f"There is no frame {frame}: {name} holds {held}.")
+    return frame or 0
+
+
+def _in_memory_order(voxels: np.ndarray) -> ArraySlabs:
+    return ArraySlabs(voxels, tuple(sorted(range(3), key=lambda axis: -abs(voxels.strides[axis]))))
+
+
+def _check_grid(grid: VoxelGrid, name: str) -> None:
+    if len(grid.shape) != 3:
+        raise InputError(f"{name} has shape {tuple(grid.shape)}; a volume has three axes.")
+    check_shape(grid.shape, name)
+    usable = np.isfinite(grid.affine).all() and (grid.spacing > 0).all()
+    if not usable or abs(np.linalg.det(grid.affine[:3, :3] / grid.spacing)) < FLAT_AFFINE:
+        raise InputError(
+            f"{name} has an affine that cannot be inverted: {grid.affine[:3].round(3).tolist()}."
+        )
+
+
+def _check_voxels(voxels: np.ndarray, grid: VoxelGrid, name: str) -> None:
+    if voxels.shape != tuple(grid.shape):
+        raise InputError(f"{name} has voxels of shape {voxels.shape} on a grid of shape {grid.shape}.")
+    if voxels.dtype.kind not in "iufb":
+        what = "colour (RGB) voxels" if voxels.dtype.names else f"voxels of type {voxels.dtype}"
+        raise InputError(f"{name} has {what}, not Hounsfield units.")

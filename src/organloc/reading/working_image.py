@@ -1,25 +1,131 @@
 """Putting a volume on the working grid: axis-aligned, about 3 mm."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from organloc.errors import Finding
+from organloc.errors import Finding, InputError
+from organloc.geometry import Box, VoxelGrid
 from organloc.raster import Raster
+from organloc.reading.blocks import Blocks, block_sums
+from organloc.reading.intensities import hu_shift
 from organloc.reading.volume import Volume
+from organloc.threads import thread_count, thread_map
 
 AIR = -1000
 DENSEST = 2000
+SPACING = 3.0  # mm
+SAMPLE_SIZE = 100_000  # voxels that the intensities are judged by
+ALIGNED = 0.5  # mm that taking a grid for axis-aligned may move its corners
+FINEST_SPACING = 0.02  # mm
+LONGEST_SCAN = 3000.0  # mm
+MAX_WORKING_VOXELS = 2**27
 
 
 @dataclass(frozen=True, eq=False)
 class WorkingImage:
+    """``hu.box`` can stop up to 2 mm short of the scan's edges, where voxels do not fill a whole block."""
+
     hu: Raster  # int16, C order, clamped to AIR..DENSEST
     findings: tuple[Finding, ...]  # those of the volume, and those about its intensities
 
 
-def working_image(volume: Volume) -> WorkingImage:
-    order = np.abs(volume.grid.affine[:3, :3]).argmax(axis=1)
-    flipped = np.flatnonzero(volume.grid.affine[range(3), order] < 0)
-    values = np.flip(volume.voxels.transpose(order), tuple(flipped)).clip(AIR, DENSEST)
-    return WorkingImage(Raster(np.ascontiguousarray(values, np.int16), volume.grid.box), volume.findings)
+def working_image(volume: Volume, *, spacing: float = SPACING) -> WorkingImage:
+    """Average blocks of about 3 mm; voxels coarser than 2 mm stay as they are. Refuses what is not a CT."""
+    blocks, findings = _blocks_of(volume, spacing), volume.findings
+    means, sample = _block_means(volume, blocks, shift=0)
+    if shift := hu_shift(sample, volume.name):  # rare, so worth a second reading
+        means, _ = _block_means(volume, blocks, shift=shift)
+        message = f"Air is near 0, not -1000, so {shift} was subtracted to give Hounsfield units."
+        findings += (Finding("hu_shifted", message),)
+    return WorkingImage(_aligned(means, blocks.grid, fill=AIR, order=1), findings)
+
+
+def working_labels(volume: Volume) -> Raster:
+    """A label map on the grid that ``working_image`` would give it: each block's commonest label, uint8."""
+    blocks = _blocks_of(volume, SPACING)
+    labels = blocks.shrink(volume.nearest_slabs(), _commonest, np.uint8, interpolate=False)
+    return _aligned(labels, blocks.grid, fill=0, order=0)
+
+
+def _blocks_of(volume: Volume, spacing: float) -> Blocks:
+    grid = volume.grid
+    if min(grid.shape) == 1:
+        raise InputError(f"{volume.name} is a single slice, not a volume.")
+    if grid.spacing.min() >= FINEST_SPACING and grid.box.size.max() <= LONGEST_SCAN:
+        blocks = Blocks(grid, spacing)
+        if (grid.box.size / blocks.grid.spacing).prod() <= MAX_WORKING_VOXELS:
+            return blocks
+    voxel, size = (" × ".join(f"{mm:.4g}" for mm in sizes) for sizes in (grid.spacing, grid.box.size))
+    raise InputError(
+        f"{volume.name} has voxels of {voxel} mm and spans {size} mm, which is no patient's size. "
+        "Check the spacing and the units in its header."
+    )
+
+
+def _block_means(volume: Volume, blocks: Blocks, *, shift: int) -> tuple[np.ndarray, np.ndarray]:
+    """The means of the clamped HU, and an even sample of the voxels as they were."""
+    stride = max(1, math.prod(axis.indices.size for axis in blocks.axes) // SAMPLE_SIZE)
+    along = min(stride, 4)
+    samples = []
+
+    def means(slab: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
+        rows = np.arange(0, len(slab) * slab.shape[1], stride // along | 1)  # whole, to keep neighbours
+        samples.append(slab[rows // slab.shape[1], rows % slab.shape[1], ::along].ravel())
+        sums, count = block_sums(_clamped(slab, shift), sizes, bound=DENSEST), math.prod(sizes)
+        return sums if count == 1 else (sums + count // 2) // count
+
+    return blocks.shrink(volume.nearest_slabs(), means, np.int16, interpolate=True), np.concatenate(samples)
+
+
+def _clamped(slab: np.ndarray, shift: int) -> np.ndarray:
+    """Whole HU from AIR to DENSEST, so that neither padding nor metal bleeds into its neighbours."""
+    low, high = AIR + shift, DENSEST + shift
+    if slab.dtype.kind == "f":
+        slab = slab.clip(low, high)
+        np.copyto(slab, low, where=np.isnan(slab))
+        values = np.rint(slab, out=slab).astype(np.int16)
+    elif slab.itemsize == 1:
+        values = slab.astype(np.int16)
+    else:
+        bounds = np.array([max(low, np.iinfo(slab.dtype).min), high], slab.dtype.newbyteorder("="))
+        values = slab.clip(*bounds).astype(np.int16, copy=False)
+    if shift:
+        values -= shift
+    return values
+
+
+def _commonest(slab: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
+    middle = slab[tuple(slice(size // 2, None, size) for size in sizes)]
+    if math.prod(sizes) == 1:
+        return middle
+    labels = np.flatnonzero(np.bincount(slab.astype(np.uint8, copy=False).ravel()))
+    # A tie goes to the middle voxel, which favours neither organs nor background.
+    votes = [2 * block_sums(slab == label, sizes, bound=2) + (middle == label) for label in labels.tolist()]
+    return labels[np.argmax(votes, axis=0)]
+
+
+def _aligned(values: np.ndarray, grid: VoxelGrid, *, fill: int, order: int) -> Raster:
+    """Resample, unless the grid already runs along LPS. What lies outside the scan is ``fill``."""
+    steps, bounds = grid.affine[:3, :3], grid.box
+    size = np.diag(steps) * grid.shape
+    if (bounds.size - size).max() / 2 <= ALIGNED:
+        return Raster(values, Box.from_walls([bounds.centre - size / 2, bounds.centre + size / 2]))
+    from scipy import ndimage
+
+    shape = np.maximum(np.round(bounds.size / grid.spacing), 1).astype(int)
+    raster = Raster(np.empty(shape, values.dtype), bounds)
+    to_index = np.linalg.inv(grid.affine) @ raster.affine
+    matrix = to_index[:3, :3]
+
+    def resample(planes: np.ndarray) -> None:
+        part, offset = raster.values[planes[0] : planes[-1] + 1], to_index[:3] @ (planes[0], 0, 0, 1)
+        ndimage.affine_transform(values, matrix, offset, part.shape, part, order=order, mode="nearest")
+        x, y, z = np.indices(part.shape, np.float32, sparse=True)
+        for (per_x, per_y, per_z), start, length in zip(matrix, offset, grid.shape, strict=True):
+            part[np.abs(start - (length - 1) / 2 + per_x * x + per_y * y + per_z * z) > length / 2] = fill
+
+    thread_map(resample, np.array_split(np.arange(shape[0]), min(shape[0], 16 * thread_count())))
+    return raster

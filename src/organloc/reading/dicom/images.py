@@ -13,6 +13,9 @@ from organloc.reading.limits import MAX_HEADER_BYTES, check_shape
 
 FIRST_READ_BYTES = 8192
 LOCALIZER_WORDS = ("LOCALIZER", "SCOUT", "TOPOGRAM", "SURVIEW")
+# Maps computed from CT, by a word of their ImageType or by their RescaleType: perfusion, then spectral.
+DERIVED_MAPS = {"RCBF", "RCBV", "CBF", "CBV", "MTT", "TTP"}
+DERIVED_MAPS |= {"EFF_ATOMIC_NUM", "ELECTRON_DENSITY", "MAT_SPECIFIC", "Z_EFF", "ED", "EDW", "MGML"}
 CT_MODALITIES = ("CT", "OT", "")  # converters write "other", or nothing
 
 
@@ -60,6 +63,10 @@ class Image:
     @property
     def is_localizer(self) -> bool:
         return any(map(self.image_type.__contains__, LOCALIZER_WORDS))
+
+    @property
+    def is_derived_map(self) -> bool:
+        return not DERIVED_MAPS.isdisjoint([*self.image_type.split("\\"), self.tags.text("RescaleType")])
 
     @property
     def is_colour(self) -> bool:

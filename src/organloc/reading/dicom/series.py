@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import os
+import zlib
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from organloc.errors import Finding, InputError
 from organloc.files import PathLike
@@ -21,6 +22,15 @@ Kind = Literal["volume", "scouts", "skipped", "damaged"]
 
 SAME_PLANE = 2e-3  # in direction cosines, and in millimetres of pixel size
 OTHER_MODALITIES = {"MR": "MR", "PT": "PET", "NM": "nuclear medicine", "US": "ultrasound"}
+
+
+class Record(NamedTuple):
+    """What the header of one file says."""
+
+    file: DicomFile
+    tags: Tags | None  # None: it is not DICOM
+    images: Sequence[Image] = ()
+    error: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +65,13 @@ class Series:
         return self.tags.text("SeriesInstanceUID")
 
     @property
+    def key(self) -> str:
+        """Like ``name``, but the same whatever other series are found beside it."""
+        first = [(image.position, image.frame) for image in self.images[:1]]
+        identity = (self.uid, self.number, Path(self.sources[0].name).name, first)
+        return f"{zlib.crc32(ascii(identity).encode()):08x}"
+
+    @property
     def number(self) -> int | None:
         return int(self.tags.number("SeriesNumber")) if self.tags.numbers("SeriesNumber") else None
 
@@ -65,6 +82,7 @@ class Series:
     def describe(self) -> dict[str, Any]:
         """What results say of their source. It names no patient."""
         return {
+            "series": self.key,
             "series_uid": self.uid or None,
             "series_number": self.number,
             "series_description": self.description or None,
@@ -76,31 +94,39 @@ def find_series(paths: PathLike | Iterable[PathLike], *, nested: bool = True) ->
 
     With ``nested=False``, the folders inside a folder are not entered.
     """
-    return sort_into_series(find_files(as_paths(paths), nested=nested))
+    return sort_into_series(read_records(find_files(as_paths(paths), nested=nested)))
 
 
 def as_paths(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
     return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
-def sort_into_series(files: Iterable[DicomFile]) -> list[Series]:
+def read_records(files: Iterable[DicomFile]) -> list[Record]:
+    """Read the headers of ``files``. Any share of a folder can be read apart, and the records joined."""
+    return [_record(file) for file in files]
+
+
+def _record(file: DicomFile) -> Record:
+    try:
+        header = read_header(file)
+        return Record(file, header.tags, images_of(file, header)) if header else Record(file, None)
+    except InputError as error:
+        return Record(file, error.tags if isinstance(error, DamagedFileError) else Tags(), error=str(error))
+
+
+def sort_into_series(records: Iterable[Record]) -> list[Series]:
     images: list[Image] = []
     damaged: list[Series] = []
     strays: list[DicomFile] = []
     others: dict[Hashable, list[tuple[DicomFile, Tags]]] = defaultdict(list)
-    for file in files:
-        try:
-            header = read_header(file)
-            if header is None:
-                strays += [file] if file.name.lower().endswith((".dcm", ".ima")) else []
-            elif found := images_of(file, header):
-                images += found
-            elif header.tags.text("Modality"):
-                key = header.tags.text("SeriesInstanceUID"), file.folder, header.tags.text("Modality")
-                others[key].append((file, header.tags))
-        except InputError as error:
-            tags = error.tags if isinstance(error, DamagedFileError) else Tags()
-            damaged.append(Series("damaged", (file,), tags, reason=str(error)))
+    for file, tags, found, error in records:
+        images += found
+        if tags is None:
+            strays += [file] if file.name.lower().endswith((".dcm", ".ima")) else []
+        elif error:
+            damaged.append(Series("damaged", (file,), tags, reason=error))
+        elif not found and tags.text("Modality"):
+            others[tags.text("SeriesInstanceUID"), file.folder, tags.text("Modality")].append((file, tags))
     series = [part for group in _by_identity(images) for part in _split(group)]
     for members in others.values():
         tags = members[0][1]
@@ -131,6 +157,8 @@ def _split(images: list[Image]) -> Iterator[Series]:
     for image in images:
         if image.is_colour:
             unusable["a colour (RGB) capture, not CT slices"].append(image)
+        elif image.is_derived_map:
+            unusable["a perfusion or spectral map, not Hounsfield units"].append(image)
         elif not image.is_placed:
             lacking = "ImagePositionPatient, ImageOrientationPatient or PixelSpacing"
             unusable[f"images with no place in the patient (they lack {lacking})"].append(image)

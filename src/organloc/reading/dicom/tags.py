@@ -56,6 +56,7 @@ KEYWORDS = {
     0x00280120: "PixelPaddingValue",
     0x00281052: "RescaleIntercept",
     0x00281053: "RescaleSlope",
+    0x00281054: "RescaleType",
 }
 # Sequences whose attributes count as their parent's: the shared functional groups of an enhanced file,
 # then the groups for frame type, CT acquisition, geometry and position, plane, pixel size and rescaling.

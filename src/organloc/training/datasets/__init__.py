@@ -10,7 +10,7 @@ import numpy as np
 from organloc.files import PathLike
 from organloc.geometry import Box
 from organloc.reading import read_volume
-from organloc.reading.working_image import working_image
+from organloc.reading.working_image import working_image, working_labels
 from organloc.training.datasets.case import Case, Dataset, LabelledScan, Reference
 
 
@@ -25,7 +25,8 @@ def read_dataset(path: PathLike) -> Dataset:
 
 
 def _load(folder: Path, entry: dict[str, Any]) -> LabelledScan:
-    hu, labels = (working_image(read_volume(folder / entry[key])).hu for key in ("image", "labels"))
+    hu = working_image(read_volume(folder / entry["image"])).hu
+    labels = working_labels(read_volume(folder / entry["labels"]))
     references = {
         name: Reference(
             o["box"] and Box.from_dict(o["box"]), o["box_by"], o["mask_by"], tuple(o.get("cut", ()))

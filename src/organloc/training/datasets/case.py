@@ -39,6 +39,7 @@ class Case:
     load: Callable[[], LabelledScan]
     source: str = ""
     hu_window: tuple[float, float] | None = None  # the range in which its HU are true, if not all
+    exact_spacing: bool = True  # False: fit to train on, but not to report millimetres from
 
 
 @dataclass(frozen=True, eq=False)
