@@ -95,7 +95,7 @@ def crop_located(
 def output_paths(path: Path, companions: Iterable[Path]) -> list[Path]:
     """Where a crop and its companions go. Refuses a format that cannot be written, and clashing names."""
     stem, ending = _split_name(path)
-    if ending.lower() not in NIFTI_ENDINGS + ITK_ENDINGS:
+    if ending.lower() not in NIFTI_ENDINGS and ending not in ITK_ENDINGS:  # ITK minds the case
         endings = ", ".join(NIFTI_ENDINGS + ITK_ENDINGS)
         raise InputError(f"Cannot write a crop as {path.name!r}. End its name with one of: {endings}.")
     names = [f"{stem}_{_split_name(companion)[0]}{ending}" for companion in companions]
@@ -156,4 +156,7 @@ def _write_volume(volume: Volume, path: Path) -> None:
     image.SetSpacing(spacing.tolist())
     image.SetOrigin(affine[:3, 3].tolist())
     image.SetDirection((affine[:3, :3] / spacing).ravel().tolist())
-    SimpleITK.WriteImage(image, path, useCompression=True, compressionLevel=1)
+    try:
+        SimpleITK.WriteImage(image, path, useCompression=True, compressionLevel=1)
+    except RuntimeError as error:
+        raise OSError(f"Cannot write into {path.parent}: {str(error).splitlines()[-1]}") from error

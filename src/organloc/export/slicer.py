@@ -32,7 +32,7 @@ def slicer_markups(result: OrganResults) -> dict[str, Any]:
 def _roi(name: str, box: Box) -> dict[str, Any]:
     centre = np.nan_to_num(box.centre).round(3).tolist()
     return {
-        **_markup("ROI", name, organ_colour(name), fillOpacity=0.1, propertiesLabelVisibility=True),
+        **_markup("ROI", name, organ_colour(name), propertiesLabelVisibility=True),
         "roiType": "Box",
         "center": centre,
         "orientation": np.eye(3).ravel().tolist(),
