@@ -80,7 +80,7 @@ class Blocks:
             slabs = _Respaced(slabs, self.true_slices if interpolate else self.true_slices.round())
         stacked, rows, columns = axes = [self.axes[n] for n in slabs.axes]
         sizes = [len(axis.picks) for axis in axes]
-        shrunk = np.empty([axis.count for axis in axes], dtype)
+        shrunk: np.ndarray = np.empty([axis.count for axis in axes], dtype)
         step = max(1, slices_per_slab(slabs, self.source.shape) // sizes[0])
 
         def store(number: int, slab: np.ndarray) -> None:
@@ -146,8 +146,8 @@ class _Respaced:
         below, above = np.floor(self.places + ON_A_SLICE), np.ceil(self.places - ON_A_SLICE)
         needed = [np.array(sorted({*below[batch], *above[batch]}), int) for batch in batches]
         for batch, read, job in zip(batches, needed, self.slabs.jobs(needed), strict=True):
-            ends = np.searchsorted(read, [below[batch], above[batch]])
-            yield partial(_blend, job, *ends, self.places[batch] - below[batch])
+            lower, upper = np.searchsorted(read, [below[batch], above[batch]])
+            yield partial(_blend, job, lower, upper, self.places[batch] - below[batch])
 
 
 def _blend(

@@ -1,7 +1,5 @@
 """Telling from a sample of voxels whether they are Hounsfield units."""
 
-from typing import NoReturn
-
 import numpy as np
 
 from organloc.errors import InputError
@@ -46,7 +44,7 @@ def hu_shift(sample: np.ndarray, name: str) -> int:
     is_window_from_zero = lowest == 0 and highest in range(100, 501, 10) and share(highest) > 0.001
     if share(4000) < 0.05 and (has_fat_or_air or is_all_tissue or is_window_from_zero):
         return 0
-    _refuse(name, lowest, highest, float(ordered[int(0.999 * len(ordered))]))
+    raise NotCtError(_cause(name, lowest, highest, float(ordered[int(0.999 * len(ordered))])))
 
 
 def _is_label_map(sample: np.ndarray, ordered: np.ndarray) -> bool:
@@ -57,15 +55,15 @@ def _is_label_map(sample: np.ndarray, ordered: np.ndarray) -> bool:
     return bool(distinct <= MOST_LABELS or (sample[1:] == sample[:-1])[inside].mean() > 0.5)
 
 
-def _refuse(name: str, lowest: float, highest: float, top: float) -> NoReturn:
+def _cause(name: str, lowest: float, highest: float, top: float) -> str:
     values = f"{name} has values from {lowest:.4g} to {highest:.4g}"
     if lowest >= -0.1 and highest <= 1.1:
-        raise NotCtError(f"{values}: it has been scaled to 0..1. {USE_THE_ORIGINAL}")
+        return f"{values}: it has been scaled to 0..1. {USE_THE_ORIGINAL}"
     if lowest < -0.1 and top < FEWEST_HU_SPANNED:
-        raise NotCtError(f"{values}: it has been normalised (z-scored, or to -1..1). {USE_THE_ORIGINAL}")
+        return f"{values}: it has been normalised (z-scored, or to -1..1). {USE_THE_ORIGINAL}"
     if lowest >= 0 and highest <= 255 and (highest == 255 or float(top).is_integer()):
-        raise NotCtError(f"{values}: it has been scaled to 0..255. {USE_THE_ORIGINAL}")
-    raise NotCtError(
+        return f"{values}: it has been scaled to 0..255. {USE_THE_ORIGINAL}"
+    return (
         f"{values}, without the air, fat and soft tissue of a CT in Hounsfield units. It may be MR, PET or "
         "a map derived from CT."
     )

@@ -130,5 +130,5 @@ def _opened(path: Path) -> Iterator[Any]:
             yield igzip.IGzipFile(fileobj=file) if file.peek(2).startswith(GZIP_MAGIC) else file
     except PermissionError:
         raise InputError(f"Cannot read {path}: permission denied.") from None
-    except (OSError, EOFError, isal_zlib.error) as error:
+    except (OSError, EOFError, isal_zlib.error) as error:  # type: ignore[misc]
         raise InputError(f"{path} is damaged or cut short: {error}. Copy or export it again.") from None

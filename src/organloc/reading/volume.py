@@ -65,7 +65,7 @@ class Volume:
                 self._voxels = gather(self.slabs, self.grid.shape)
             except MemoryError:
                 raise InputError(
-                    f"{self.name} does not fit in memory. Give `locate` its path: that reads it piece by piece."
+                    f"{self.name} does not fit in memory. Give `locate` its path, to read it in pieces."
                 ) from None
         return self
 

@@ -123,7 +123,7 @@ def _aligned(values: np.ndarray, grid: VoxelGrid, *, fill: int, order: int) -> R
     def resample(planes: np.ndarray) -> None:
         part, offset = raster.values[planes[0] : planes[-1] + 1], to_index[:3] @ (planes[0], 0, 0, 1)
         ndimage.affine_transform(values, matrix, offset, part.shape, part, order=order, mode="nearest")
-        x, y, z = np.indices(part.shape, np.float32, sparse=True)
+        x, y, z = np.ix_(*map(np.arange, part.shape))
         for (per_x, per_y, per_z), start, length in zip(matrix, offset, grid.shape, strict=True):
             part[np.abs(start - (length - 1) / 2 + per_x * x + per_y * y + per_z * z) > length / 2] = fill
 

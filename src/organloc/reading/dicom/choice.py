@@ -23,7 +23,7 @@ PREFERENCES: tuple[Callable[[Series, int], bool], ...] = (
 
 
 def choose_series(path: Path, wanted: str | None, frame: int | None = None) -> Series:
-    """The CT volume in a folder, a zip or a DICOMDIR's folder, or the one that the file ``path`` is part of."""
+    """The CT volume in a folder, a zip or beside a DICOMDIR, or the one that a file is part of."""
     files, given = _files_round(path)
     found = sort_into_series(read_records(files))
     if given:

@@ -67,7 +67,7 @@ class DicomFile:
 def find_files(paths: Iterable[PathLike], *, nested: bool = True) -> list[DicomFile]:
     """List ``paths``, with folders and zips replaced by what is in them."""
     found: list[DicomFile] = []
-    for path in map(os.fspath, paths):
+    for path in (os.path.expanduser(given) for given in paths):  # noqa: PTH111
         if os.path.isdir(path):  # noqa: PTH112
             found += map(DicomFile, islice(_walk(path, nested, set()), MAX_FILES + 1))
         elif not os.path.exists(path):  # noqa: PTH110
