@@ -74,7 +74,7 @@ def _bundled() -> dict[str, Protocol]:
 
 def _read(path: Path) -> dict[str, Protocol]:
     try:
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " "))
     except OSError as error:
         raise InputError(f"Cannot read the protocols {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
@@ -84,7 +84,7 @@ def _read(path: Path) -> dict[str, Protocol]:
             f"{path} is not valid TOML: {error}. Text needs straight quotes, and decimals a point."
         ) from error
     version = content.pop("format", FORMAT_VERSION)
-    if version != FORMAT_VERSION:
+    if str(version) != str(FORMAT_VERSION):
         raise InputError(f"{path} has format {version!r}, but this release reads format {FORMAT_VERSION}.")
     if not content:
         raise InputError(f"{path} holds no protocols. Start each with its name in brackets, such as [liver].")

@@ -120,7 +120,7 @@ def audit(
         protocol=chosen.name,
         organs=names,
         scanned=scanned,
-        target=target and (target.min[2], target.max[2]),
+        target=(target.min[2], target.max[2]) if target else None,
         inferior=ends[0],
         superior=ends[1],
         findings=tuple(findings),

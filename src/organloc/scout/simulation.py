@@ -13,7 +13,7 @@ from organloc.reading.scout import ACROSS_AXIS, Scout, View
 from organloc.reading.working_image import AIR, working_image
 from organloc.scout.projection import Fan
 
-PIXEL = 1.0  # mm
+PIXEL, VOXEL = 1.0, 1.5  # mm, of the scouts and of the volume that is projected
 NARROWEST_DETECTOR = 500.0  # mm at the centre of rotation; it is widened to hold a wider volume
 SOURCE_SIDES: dict[View, int] = {"ap": -1, "lateral": 1}  # above a supine patient, and at their left
 CLIPPED_ABOVE = -500  # HU: a volume with nothing darker was clipped to a soft-tissue window
@@ -23,7 +23,7 @@ EDGE_WIDTH, EDGE_GAIN = 4.0, 1.0  # mm, and strength, of the edge enhancement th
 def simulate_scouts(source: Any, *, series: str | None = None, frame: int | None = None) -> ScoutSet:
     """Project a CT volume, given as to ``locate``, about its own middle. Values are about mm of water."""
     volume = open_volume(source, series=series, frame=frame)
-    image = working_image(volume)
+    image = working_image(volume, spacing=VOXEL)
     density, findings = Raster(image.hu.values - np.int16(AIR), image.hu.box), image.findings
     if (darkest := int(image.hu.values.min())) > CLIPPED_ABOVE:
         density.values[image.hu.values == darkest] = 0

@@ -9,7 +9,7 @@ from organloc.scout.network.canvas import Canvas
 
 @dataclass(frozen=True, eq=False)
 class Maps:
-    """One view's outputs, per cell. What a distribution lacks of 1 is the chance of lying outside the image."""
+    """One view's outputs, per cell. What a distribution lacks of 1 is the chance of being off the image."""
 
     canvas: Canvas
     landmark_columns: np.ndarray  # (21, columns): a landmark's heat map, summed over the rows

@@ -83,7 +83,7 @@ class Encoder(nn.Module):
         self.to_bands = Conv(COARSE, COARSE, (1, 1))
 
     def forward(self, image: Tensor, imaged: Tensor, lateral: Tensor) -> tuple[Tensor, ...]:
-        """``image`` and ``imaged`` are (n, 1, rows, columns), and 0 in padding; ``lateral`` is (n, 1, 1, 1)."""
+        """``image`` and ``imaged`` are (n, 1, rows, columns), 0 in padding; ``lateral`` is (n, 1, 1, 1)."""
         image = _softened(image) / (_softened(imaged) + 1e-3) * imaged
         share = _local_sum(imaged) + 1e-3
         detail = (image - _local_sum(image) / share) * imaged

@@ -94,7 +94,7 @@ def make_batch(drawn: dict[str, Tensor]) -> Batch:
 
 
 def _framing(drawn: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-    """(n, 2) each: stored pixels per training pixel, and the stored position of the first. Partners share z."""
+    """(n, 2) each: stored pixels per training pixel, and the stored position of the first."""
     image = drawn["image"]
     pairs, device = len(image), image.device
     size = 0.04 * torch.randn(pairs, 1, device=device) + (torch.rand(pairs, 1, device=device) < 0.05) * 0.25

@@ -32,7 +32,7 @@ PRISTINE_WEIGHT, PARTIAL_WEIGHT = 2.0, 0.4
 def as_samples(pairs: Sequence[LabelledPair], *, outline_organs: bool = False) -> Samples:
     """``outline_organs`` makes up for missing masks with the polygons of the landmarks."""
     start = (len(pairs), len(ACROSS_AXIS))
-    samples = {
+    samples: Samples = {
         "image": np.full((*start, *SHAPE), np.nan, np.float16),
         "shadows": np.zeros((*start, *SHAPE), np.uint8),  # a bit for each organ
         "labelled": np.zeros((*start, len(ORGANS)), bool),  # whether its shadow is known

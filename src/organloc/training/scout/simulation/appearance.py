@@ -69,7 +69,7 @@ def _unsharp_masking(image: np.ndarray, pixel: np.ndarray, rng: np.random.Genera
 
 
 def _multiscale_equalisation(image: np.ndarray, pixel: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """As in digital radiography, and never trained on: faint detail raised at every scale, then a film curve."""
+    """Never trained on. As in digital radiography: faint detail raised at every scale, then a film curve."""
     power, detail = rng.uniform(0.55, 0.8), np.zeros_like(image)
     for scale in (2, 4, 8, 16, 32):
         coarser = _blur(image, scale, pixel)

@@ -31,6 +31,7 @@ class Body:
     cropped: bool  # the scan ends close round the lungs, inside the skin
     true_hu: bool
     sound: bool  # free of gross faults, so fit to complete other bodies
+    exact_spacing: bool = True  # as in ``Case``
 
     @property
     def pristine(self) -> bool:
@@ -38,7 +39,7 @@ class Body:
 
 
 def prepare_body(case: Case, organs: tuple[str, ...]) -> Body | None:
-    """``None`` for a scan of no use: one without lung and heart masks, or a narrow field of part of a chest."""
+    """``None`` for a scan without lung and heart masks, or for a narrow field of part of a chest."""
     scan = case.load()
     references = {part: scan.references[part.name] for part in ORGAN_PARTS if part.name in scan.references}
     if any(part not in references for part in CHEST_ORGANS):
@@ -72,6 +73,7 @@ def prepare_body(case: Case, organs: tuple[str, ...]) -> Body | None:
         lung_cuts=cuts,
         whole=frozenset(part for part, known in references.items() if known.box and not known.cut),
         cropped=cropped,
+        exact_spacing=case.exact_spacing,
         true_hu=case.hu_window is None,
         sound=bool((np.abs(np.diff(mass)) / np.median(mass)).max(initial=0) < LARGEST_JUMP),
     )

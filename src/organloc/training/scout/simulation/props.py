@@ -16,16 +16,20 @@ LUNG_TISSUE = (Part.lung_left, Part.lung_right)
 ARMS_DOWN_SHARE = 0.45
 
 
+def _offset(*xyz: float) -> np.ndarray:
+    return np.array(xyz)
+
+
 def add_head(figure: Figure, neck: np.ndarray, rng: np.random.Generator) -> None:
     size, bone, nod = rng.uniform(0.9, 1.12), rng.uniform(1.6, 3.0), rng.normal(0, 0.2)
-    base = neck + (rng.normal(0, 4), rng.normal(-10, 8), rng.uniform(95, 140))
+    base = neck + _offset(rng.normal(0, 4), rng.normal(-10, 8), rng.uniform(95, 140))
 
     def solid(
         start: tuple, end: tuple, radii: tuple | float, density: float, over: tuple = ANY_TISSUE
     ) -> None:
         ends = np.array([start, end], float) * size + rng.normal(0, 1.5, (2, 3))
         ends[:, 2] += nod * ends[:, 1]
-        figure.paint(*(base + ends), np.multiply(radii, size), density, over=over)
+        figure.paint(base + ends[0], base + ends[1], np.multiply(radii, size), density, over=over)
 
     outside = (Part.outside, Part.outside)
     solid((0, 5, -95), (0, 0, 0), 48, MUSCLE, outside)
@@ -57,11 +61,11 @@ def add_arms(figure: Figure, lungs: Box, neck: np.ndarray, rng: np.random.Genera
     elbow_back = rng.uniform(-50, 65) if down else rng.uniform(-190, -10)
     for side in (-1, 1):
         shoulder = np.array([lungs.centre[0] + side * reach, depth, height]) + rng.normal(0, 6, 3)
-        elbow = shoulder + (side * elbow_out, elbow_back, -300 if down else 260) + rng.normal(0, 14, 3)
-        wrist = elbow + (-side * rng.uniform(0, 110), rng.uniform(-140, 0), -210 if down else 120)
-        figure.paint(neck + (0, 15, -15), shoulder, radius + 5, MUSCLE)
+        elbow = shoulder + _offset(side * elbow_out, elbow_back, -300 if down else 260) + rng.normal(0, 14, 3)
+        wrist = elbow + _offset(-side * rng.uniform(0, 110), rng.uniform(-140, 0), -210 if down else 120)
+        figure.paint(neck + _offset(0, 15, -15), shoulder, radius + 5, MUSCLE)
         figure.paint(
-            shoulder, shoulder + (-side * 35, 5, -120), (radius, radius * 1.3, radius), FAT, taper=0.7
+            shoulder, shoulder + _offset(-side * 35, 5, -120), (radius, radius * 1.3, radius), FAT, taper=0.7
         )
         figure.paint(shoulder, elbow, radius + 6, MUSCLE, taper=0.72)
         figure.paint(elbow, wrist, radius * 0.75, MUSCLE, taper=0.65)
@@ -71,7 +75,7 @@ def add_arms(figure: Figure, lungs: Box, neck: np.ndarray, rng: np.random.Genera
             figure.paint(start, end, thickness - 4.5, 1.1, over=ANY_TISSUE)
         if down:
             sternum = np.array([neck[0] + side * 22, neck[1] - 55, lungs.max[2] - rng.uniform(25, 45)])
-            figure.paint(sternum, shoulder + (-side * 15, -5, 30), 6.5, bone, over=ANY_TISSUE)
+            figure.paint(sternum, shoulder + _offset(-side * 15, -5, 30), 6.5, bone, over=ANY_TISSUE)
 
 
 def add_fat_and_gas(figure: Figure, lungs: Box, rng: np.random.Generator) -> None:
@@ -80,16 +84,16 @@ def add_fat_and_gas(figure: Figure, lungs: Box, rng: np.random.Generator) -> Non
     half = lungs.size / 2
     if rng.random() < 0.35:
         girth = np.append(half[:2] + rng.uniform(35, 85, 2), 150)
-        belly = floor + (0, rng.uniform(-35, 0), -rng.uniform(20, 140))
-        figure.paint(belly, floor + (0, 0, 110), girth, FAT, taper=rng.uniform(0.7, 0.95))
+        belly = floor + _offset(0, rng.uniform(-35, 0), -rng.uniform(20, 140))
+        figure.paint(belly, floor + _offset(0, 0, 110), girth, FAT, taper=rng.uniform(0.7, 0.95))
     if rng.random() < 0.25:
         place = (half[0] * rng.uniform(0.6, 1.1), -half[1] * rng.uniform(0.5, 0.9), rng.uniform(50, 130))
         radii = rng.uniform(45, 75, 3)
         for side in (-1, 1):
             centre = floor + np.multiply(place, (side, 1, 1))
-            figure.paint(centre, centre + (0, 10, 40), radii, FAT, taper=0.6)
+            figure.paint(centre, centre + _offset(0, 10, 40), radii, FAT, taper=0.6)
     for _ in range(rng.integers(4)):
-        centre = floor + (*(half[:2] * rng.uniform((-0.7, -0.8), (0.7, 0.2))), rng.uniform(-220, 15))
+        centre = floor + _offset(*(half[:2] * rng.uniform((-0.7, -0.8), (0.7, 0.2))), rng.uniform(-220, 15))
         radius = rng.uniform(8, 28)
         for _ in range(rng.integers(1, 7)):
             figure.paint(centre, centre, radius * rng.uniform(0.7, 1.2, 3), 0.05, over=PLAIN_TISSUE)
