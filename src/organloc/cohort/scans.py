@@ -49,12 +49,12 @@ def index_scan(scan: Scan, settings: Settings) -> dict[str, Any]:
 
 
 def failure(error: BaseException) -> dict[str, Any]:
-    """A failure is ``passing``, and tried again by the next run, if the system caused it and not the file."""
-    message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-    cause: BaseException | None = error
-    while cause and not (isinstance(cause, MemoryError) or (isinstance(cause, OSError) and cause.errno)):
-        cause = cause.__context__
-    return {"failure": message, "passing": cause is not None}
+    """A failure is ``passing``, and tried again by the next run, unless the file itself was refused."""
+    if not isinstance(error, InputError):
+        return {"failure": f"{type(error).__name__}: {error}", "passing": True}
+    cause = error.__context__
+    is_systems = isinstance(cause, MemoryError) or (isinstance(cause, OSError) and cause.errno is not None)
+    return {"failure": str(error), "passing": is_systems}
 
 
 def _check_model(scan: Scan, settings: Settings) -> None:
