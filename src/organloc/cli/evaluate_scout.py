@@ -39,21 +39,26 @@ def evaluate_scout(
         )
 
     from organloc.scout.model import load_model
+    from organloc.training.ct.train import patient_digest
     from organloc.training.scout.data import ScoutData
     from organloc.training.scout.evaluation import evaluate
     from organloc.training.scout.simulation.appearance import Style
 
     style: Style = "unseen" if unseen_style else "training"
+    familiar = 0
     with show_progress():
         if folds is None:
-            loaded = load_model(method and method.value, model)
+            loaded = load_model(method, model)
             data = ScoutData.read(*datasets, split="validation")
             evaluation = evaluate(loaded, data.test_pairs(style=style))
+            familiar = sum(patient_digest(patient) in loaded.trained_on for patient in data.patients)
         else:
             from organloc.training.scout.cross_validation import cross_validate
 
             data = ScoutData.read(*datasets)
             evaluation = cross_validate(data, folds=folds, style=style)
+    if familiar:
+        common.note(f"note: The model trained on {familiar} of these patients, so the figures flatter it.")
     if data.bodies:
         common.note("note: Scouts simulated from CT have model-labelled references.")
     if as_json:

@@ -55,11 +55,10 @@ def scout(
 
     from organloc.scout.localizer import locate_scout
 
-    result = locate_scout(paths, method=method and method.value, model=model, protocols=protocols)
+    result = locate_scout(paths, method=method, model=model, protocols=protocols)
     common.print_findings(result.findings)
     if output is not None:
-        for path in export_result(result, output, kinds):
-            common.note(f"wrote {path}")
+        common.note(f"wrote {len(export_result(result, output, kinds))} files to {output}")
     if as_json:
         common.print_json(result.to_dict())
     else:

@@ -7,7 +7,6 @@ import typer
 
 from organloc.cli import common
 from organloc.cli.scout import DatasetsArgument, Method
-from organloc.files import written_whole
 from organloc.progress import show_progress
 
 
@@ -27,15 +26,15 @@ def train_scout(
     """
     if minutes is not None and method is not Method.network:
         raise typer.BadParameter("it applies to --method network alone.", param_hint="--minutes")
+    common.check_model_output(output, "scout")
 
     from organloc.training.scout import train
     from organloc.training.scout.data import ScoutData
 
-    with written_whole(output) as partial, show_progress():
-        partial.touch()  # find out now, not after training, that it cannot be written
+    with show_progress():
         data = ScoutData.read(*datasets, split="train")
-        model = train.train_scout(data, method=method.value, minutes=minutes, seed=seed)
-        model.save(partial)
+        model = train.train_scout(data, method=method, minutes=minutes, seed=seed)
+    model.save(output)
     if not model.metadata.get("margins"):
         common.note("note: There were too few CT scans to calibrate on, so safe boxes have a fixed margin.")
-    typer.echo(output)
+    common.note(f"wrote {output}")

@@ -22,6 +22,7 @@ INFERRED: Colour = (255, 150, 40)
 PLAN_COLOURS: tuple[Colour, ...] = ((80, 230, 140), (255, 160, 230), (90, 225, 225), (200, 170, 255))
 DASH = 6.0  # mm
 HAZE = 30.0  # mm: brightness that varies more slowly than this is subdued, so that thick parts show detail
+HAZE_REMOVED = 0.55
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +85,7 @@ def _draw_view(
     for name, outline in result.outlines[view].items():
         colour, box = drawing.organ_colour(name), result[name].box
         if box is not None:
-            line(_rectangle(shadow_of_box(box, view, result.scouts)), colour, 1, 150)
+            line(_rectangle(shadow_of_box(box, view, result.scouts)), colour, 1, 190)
         line(np.vstack([outline, outline[:1]]), colour, 2)
 
     captions = []
@@ -119,13 +120,13 @@ def _draw_view(
 
 
 def _radiograph(scout: Scout, panel: _Panel, field: np.ndarray) -> Image.Image:
-    low, high = np.nanpercentile(scout.values, (1, 99.8))
+    low, high = np.nanpercentile(scout.values, (1, 99.95))
     (left, bottom), (right, top) = np.round(scout.pixel_of(field) + 0.5).astype(int)
     grey = drawing.grey_image(scout.values[top:bottom, left:right], low, max(high, low + 1e-6)).convert("L")
     grey = grey.resize(_Panel(field, panel.pixel).size, Image.Resampling.BICUBIC)
     haze = np.asarray(grey.filter(ImageFilter.GaussianBlur(HAZE / panel.pixel)), np.float32)
-    clearer = np.asarray(grey) - 0.45 * haze
-    low, high = np.percentile(clearer, (3, 99.8))
+    clearer = np.asarray(grey) - HAZE_REMOVED * haze
+    low, high = np.percentile(clearer, (4, 99.97))
     image = Image.new("RGB", panel.size)
     image.paste(drawing.grey_image(clearer, low, max(high, low + 1)), (0, round(panel.at(field)[1, 1])))
     return image

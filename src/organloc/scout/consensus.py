@@ -23,7 +23,7 @@ FALSE_SPREAD = 60.0  # mm: how widely false candidates scatter, which a vote has
 SPOILED_VOTES = 0.1  # the share of votes that say nothing, since a voter is false
 LEAST_SUPPORT = 0.0  # log odds: a candidate stays if the votes favour it over chance
 FEWEST_VOTERS = 3  # two to vote for the third
-INFERRING_SHARE = 0.1  # of the pairs, the most precise, which infer a missing landmark
+DETECTOR_SAY = 0.25  # how much a detector's preference among its own candidates counts beside the votes
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,10 +80,10 @@ class Consensus:
         offsets = (positions - self.mean[voters]).reshape(-1, 4, 1)
         return self.mean[target] + (self.slopes[voters[:, 0], voters[:, 1], target] @ offsets)[..., 0]
 
-    def prune(self, candidates: Candidates) -> tuple[Candidates, np.ndarray]:
+    def prune(self, candidates: Candidates) -> Candidates:
         """Drop the least likely candidate until the rest are likely, and one for each landmark.
 
-        Returns those left and their support: the mean log odds that the other pairs give each.
+        A candidate's likelihood is the mean of the log odds that all pairs of the others give it.
         """
         landmark, weight = candidates.landmark, candidates.weight
         first, second = np.triu_indices(len(landmark), 1)
@@ -92,17 +92,18 @@ class Consensus:
         odds, counts = self._votes(candidates, first, second)
         kept = np.ones(len(landmark), bool)
         while len(np.unique(landmark[kept])) >= FEWEST_VOTERS:
-            # The candidates for one landmark share one voice.
+            # A candidate votes the louder for its weight, and the softer for each of its rivals.
             voice = np.where(kept, weight, 0)
             share = voice / np.maximum(np.bincount(landmark, voice)[landmark], 1e-30)
-            say = (np.sqrt(share * voice)[first] * np.sqrt(share * voice)[second]).astype(np.float32)
+            loudness = np.sqrt(share * voice, dtype=np.float32)
+            say = loudness[first] * loudness[second]
             support = (say @ odds) / np.maximum(say @ counts, 1e-30)
             rivalled = np.bincount(landmark, kept)[landmark] > 1
             doubtful = np.flatnonzero(kept & (rivalled | (support < LEAST_SUPPORT)))
             if not len(doubtful):
-                return candidates[kept], support[kept]
-            kept[doubtful[np.argmin(support[doubtful] + 0.25 * np.log(share[doubtful]))]] = False
-        return candidates[np.zeros(0, int)], np.zeros(0)
+                return candidates[kept]
+            kept[doubtful[np.argmin(support[doubtful] + DETECTOR_SAY * np.log(share[doubtful]))]] = False
+        return candidates[np.zeros(0, int)]
 
     def infer(self, found: Candidates) -> np.ndarray:
         """All landmarks (34, 2): those ``found``, and a trimmed mean of the votes for each of the others.
@@ -111,15 +112,14 @@ class Consensus:
         """
         pairs = np.transpose(np.triu_indices(len(found.landmark), 1))
         voters, positions = found.landmark[pairs], found.position[pairs]
-        voting = max(min(len(pairs), 4), round(INFERRING_SHARE * len(pairs)))
         points = np.empty((LANDMARK_COUNT, 2))
         points[found.landmark] = found.position
         for target in np.setdiff1d(np.arange(LANDMARK_COUNT), found.landmark):
+            votes = self.predict(voters, positions, target)
             variance = self.spread[voters[:, 0], voters[:, 1], target].diagonal(axis1=1, axis2=2)
-            precise = np.argsort(variance, axis=0)[:voting]
-            votes = np.take_along_axis(self.predict(voters, positions, target), precise, axis=0)
-            blind = np.take_along_axis(variance, precise, axis=0) > (ANYWHERE / 2) ** 2
-            points[target] = central_mean(np.where(blind, votes[0], votes))
+            # Two landmarks of the other view know z, but nothing of the axis across this one.
+            knowing = variance <= np.maximum(variance.min(axis=0), (ANYWHERE / 2) ** 2)
+            points[target] = [central_mean(votes[knowing[:, axis], axis]) for axis in range(2)]
         return points
 
     def _votes(
@@ -146,7 +146,7 @@ class Consensus:
         return odds * counts, counts.astype(np.float32)
 
 
-def central_mean(values: np.ndarray) -> np.ndarray:
-    """The mean of the central half of each column."""
+def central_mean(values: np.ndarray) -> float:
+    """The mean of the central half."""
     trim = len(values) // 4
-    return np.sort(values, axis=0)[trim : len(values) - trim].mean(axis=0)
+    return float(np.sort(values)[trim : len(values) - trim].mean())

@@ -9,6 +9,9 @@ import numpy as np
 
 from organloc.errors import Finding, InputError
 from organloc.files import PathLike
+from organloc.protocols import ProtocolSource
+from organloc.reading.dicom.series import Series
+from organloc.reading.dicom_scouts import ScoutSet, read_scouts
 from organloc.reading.scout import ACROSS_AXIS, Scout, View
 from organloc.results import OrganResult
 from organloc.scout.boxes import box_from_shadows, imaged_extent, inside, views_key
@@ -18,12 +21,15 @@ from organloc.scout.model import ScoutModel, load_model
 from organloc.scout.planning import plan_scans
 from organloc.scout.result import Landmark, ScoutResult
 
+LUNGS = ("lung_left", "lung_right")
 PRESENT = 0.5  # the confidence from which an organ counts as shown
 UNCALIBRATED_MARGIN = 20.0  # mm, for a model that had too few held-out patients to measure its own
-DISAGREEMENT = 50.0  # mm along z, between two views of one organ: more than a breath explains
+DISAGREEMENT = (60.0, 30.0)  # mm between the views, at a lung's lower and upper end: more than a breath
 VIEW_NAMES: dict[View, str] = {"ap": "AP", "lateral": "lateral"}
 
-ScoutSource = PathLike | Scout | Iterable[PathLike] | Iterable[Scout] | Mapping[View, Scout]
+ScoutSource = (
+    PathLike | Iterable[PathLike] | Series | ScoutSet | Scout | Iterable[Scout] | Mapping[View, Scout]
+)
 
 
 def locate_scout(
@@ -31,27 +37,24 @@ def locate_scout(
     *,
     method: str | None = None,
     model: PathLike | None = None,
-    protocols: Any = None,
+    protocols: ProtocolSource = None,
 ) -> ScoutResult:
     """Find the lungs and heart in an AP scout, a lateral one or both, and plan scans from them.
 
-    ``source`` is DICOM files or folders, or ``Scout`` objects. ``method`` is "network" or "aam";
+    ``source`` is DICOM files or folders, or scouts in memory. ``method`` is "network" or "aam";
     ``model`` is a file from ``organloc train scout``; ``protocols`` is a TOML file of further protocols.
     """
     loaded = load_model(method, model)
-    items = _listed(source)
-    if isinstance(items[0], Scout):
-        return analyse(loaded, _by_view(items), protocols=protocols)
-
-    from organloc.reading.dicom_scouts import read_scouts
-
-    read = read_scouts(items)
+    read = _read(source)
     result = analyse(loaded, read.views, protocols=protocols)
-    views = {view: read.source["views"][view] | facts for view, facts in result.source["views"].items()}
+    files = read.source.get("views", {})
+    views = {view: files.get(view, {}) | facts for view, facts in result.source["views"].items()}
     return replace(result, findings=(*read.findings, *result.findings), source=read.source | {"views": views})
 
 
-def analyse(model: ScoutModel, scouts: Mapping[View, Scout], *, protocols: Any = None) -> ScoutResult:
+def analyse(
+    model: ScoutModel, scouts: Mapping[View, Scout], *, protocols: ProtocolSource = None
+) -> ScoutResult:
     """``locate_scout`` for a model and scouts that are in memory."""
     return result_of(model.method.estimate(scouts), model, scouts, protocols=protocols)
 
@@ -61,11 +64,12 @@ def result_of(
     model: ScoutModel,
     scouts: Mapping[View, Scout],
     *,
-    protocols: Any = None,
+    protocols: ProtocolSource = None,
 ) -> ScoutResult:
     """Make statuses, boxes and plans from a method's opinion of each view."""
     fields = {view: imaged_extent(scout) for view, scout in scouts.items()}
     shadows = {view: _shadows(estimate, fields[view]) for view, estimate in estimates.items()}
+    disagreement = _disagreement(shadows, fields)
     organs = {}
     for organ in model.organs:
         seen = {view: by_organ[organ] for view, by_organ in shadows.items() if organ in by_organ}
@@ -74,7 +78,11 @@ def result_of(
             box, cut = box_from_shadows(seen, scouts, fields)
             margins = model.margins.get(views_key(seen), {}).get(organ, UNCALIBRATED_MARGIN)
             organs[organ] = OrganResult(
-                "truncated" if cut else "complete", confidence, box, box.grown(margins), cut
+                "truncated" if cut else "complete",
+                confidence,
+                box,
+                box.grown(margins).grown((0, 0, disagreement / 2)),
+                cut,
             )
         else:
             organs[organ] = OrganResult("absent", confidence if confidence < PRESENT else 0.0)
@@ -89,7 +97,7 @@ def result_of(
     plans, plan_findings = plan_scans(organs, scouts, protocols=protocols)
     return ScoutResult(
         organs=organs,
-        findings=(*_view_findings(shadows, fields), *plan_findings),
+        findings=(*_view_findings(shadows, fields, disagreement), *plan_findings),
         source={"views": {view: _described(scout, fields[view]) for view, scout in scouts.items()}},
         model=dict(model.description),
         scouts=dict(scouts),
@@ -99,7 +107,11 @@ def result_of(
     )
 
 
-def _listed(source: ScoutSource) -> list[Any]:
+def _read(source: ScoutSource) -> ScoutSet:
+    if isinstance(source, ScoutSet):
+        return source
+    if isinstance(source, Series):
+        return read_scouts(source)
     items: list[Any]
     if isinstance(source, str) or not isinstance(source, Iterable):
         items = [source]
@@ -110,7 +122,7 @@ def _listed(source: ScoutSource) -> list[Any]:
     if not any(all(isinstance(item, kind) for item in items) for kind in ((str, os.PathLike), Scout)):
         kinds = " and ".join(sorted({type(item).__name__ for item in items}))
         raise InputError(f"Scouts must be all paths or all Scout objects, not {kinds}.")
-    return items
+    return ScoutSet(_by_view(items), (), {}, ()) if isinstance(items[0], Scout) else read_scouts(items)
 
 
 def _by_view(scouts: list[Scout]) -> dict[View, Scout]:
@@ -152,7 +164,7 @@ def _described(scout: Scout, field: np.ndarray) -> dict[str, Any]:
 
 
 def _view_findings(
-    shadows: Mapping[View, dict[str, np.ndarray]], fields: Mapping[View, np.ndarray]
+    shadows: Mapping[View, dict[str, np.ndarray]], fields: Mapping[View, np.ndarray], disagreement: float
 ) -> list[Finding]:
     """Say where the two views did not both bear on the result."""
     useful = [view for view in shadows if shadows[view]]
@@ -160,19 +172,28 @@ def _view_findings(
         return [Finding("no_organs", "No lungs or heart were found in these scouts.")]
     if len(useful) == 1:
         (view,) = useful
-        cause = "shows the organs" if len(fields) > 1 else "was given"
+        cause = "was found to show the organs" if len(fields) > 1 else "was given"
         message = (
             f"Only the {VIEW_NAMES[view]} view {cause}, so {'yx'[ACROSS_AXIS[view]]} is unknown and "
             f"{'xy'[ACROSS_AXIS[view]]} is not corrected for magnification."
         )
         return [Finding("one_view", message)]
-    common = max(field[0, 1] for field in fields.values()), min(field[1, 1] for field in fields.values())
-    for organ in sorted(shadows["ap"].keys() & shadows["lateral"].keys()):
-        ap, lateral = (np.clip(shadows[view][organ][:, 1], *common).mean() for view in useful)
-        if abs(ap - lateral) > DISAGREEMENT:
-            message = (
-                f"The two views place {organ} {abs(ap - lateral):.0f} mm apart in z. "
-                "Check that they are of one patient, in one position."
-            )
-            return [Finding("views_disagree", message)]
+    if disagreement:
+        message = (
+            f"The two views place an end of the lungs {disagreement:.0f} mm apart in z, so safe boxes and "
+            "plans are longer by as much. Check that the views are of one patient, in one position."
+        )
+        return [Finding("views_disagree", message)]
     return []
+
+
+def _disagreement(shadows: Mapping[View, dict[str, np.ndarray]], fields: Mapping[View, np.ndarray]) -> float:
+    """How far apart the views put an end of a lung, if that is too far; else 0."""
+    common = max(field[0, 1] for field in fields.values()), min(field[1, 1] for field in fields.values())
+    largest = 0.0
+    for lung in LUNGS:
+        ends = [np.clip(by_organ[lung][:, 1], *common) for by_organ in shadows.values() if lung in by_organ]
+        if len(ends) > 1:
+            gaps = np.abs(ends[0] - ends[1])
+            largest = gaps[gaps > DISAGREEMENT].max(initial=largest)
+    return float(largest)

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from organloc.errors import InputError
 from organloc.models import StoredModel
 from organloc.reading.scout import Scout, View
 from organloc.scout.aam.fitting import HIERARCHY
 from organloc.scout.aam.outlines import landmark_bounds, outline
 from organloc.scout.aam.parts import Parts
+from organloc.scout.aam.presence import SECOND_VIEW, evidence_of, organ_confidence
 from organloc.scout.appearance import Appearance, appearance_of
 from organloc.scout.consensus import VIEW_INDICES, Candidates, Consensus
 from organloc.scout.detectors.search import search
@@ -17,6 +19,7 @@ from organloc.scout.estimate import ViewEstimate
 from organloc.scout.landmarks import SCOUT_ORGANS
 
 SAME_PLACE = 20.0  # mm: a landmark counts as seen if the fit leaves it this near to its detection
+SURE = 0.95  # below this confidence in the organs, no landmark is presented as found
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,55 +39,73 @@ class Fit:
     def points(self) -> np.ndarray:
         return list(self.stages.values())[-1]
 
+    @property
+    def weights(self) -> np.ndarray:
+        """For each landmark, the weight of the detection that bears it out, or 0."""
+        weights = np.zeros(len(self.points))
+        moved = np.linalg.norm(self.points[self.found.landmark] - self.found.position, axis=1)
+        weights[self.found.landmark] = self.found.weight * (moved <= SAME_PLACE)
+        return weights
+
 
 class AamMethod:
     def __init__(self, stored: StoredModel) -> None:
-        self.parts = Parts.from_arrays(stored.arrays)
+        try:
+            self.parts = Parts.from_arrays(stored.arrays)
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"This scout model is damaged ({error!r}). Train it again.") from error
         self.consensus = Consensus(self.parts.mean, self.parts.covariance)
 
     def estimate(self, scouts: Mapping[View, Scout]) -> dict[View, ViewEstimate]:
         return self.estimate_from({view: self.sight(scout) for view, scout in scouts.items()})
 
-    def estimate_from(self, sightings: Mapping[View, Sighting]) -> dict[View, ViewEstimate]:
-        fit = self.fit(sightings)
-        return {} if fit is None else self.estimates(fit.points, fit.found, sightings)
-
     def sight(self, scout: Scout) -> Sighting:
         appearance = appearance_of(scout)
         found = search(appearance, self.parts.detectors[scout.view])
-        landmark = VIEW_INDICES[scout.view].start + np.repeat(
-            np.arange(len(found)), [len(rows) for rows in found]
-        )
+        indices = VIEW_INDICES[scout.view].start + np.arange(len(found))
         rows = np.concatenate(found)
-        return Sighting(appearance, Candidates(landmark, rows[:, :2], rows[:, 2]))
+        return Sighting(
+            appearance, Candidates(np.repeat(indices, list(map(len, found))), rows[:, :2], rows[:, 2])
+        )
 
     def fit(self, sightings: Mapping[View, Sighting]) -> Fit | None:
         """Find the consensus of these views and refine it; None if there is none."""
-        found, _ = self.consensus.prune(Candidates.joined([each.candidates for each in sightings.values()]))
+        found = self.consensus.prune(
+            Candidates.joined([sightings[view].candidates for view in sorted(sightings)])
+        )
         if not len(found.landmark):
             return None
         points = self.consensus.infer(found)
         stages = {"consensus": points}
         appearances = {view: each.appearance for view, each in sightings.items()}
-        for name in HIERARCHY if len(sightings) > 1 else sightings:
+        for name in HIERARCHY if len(sightings) > 1 else tuple(sightings):
             points = stages[name] = self.parts.aams[name].fit(points, appearances, self.parts.textures)
         return Fit(found, stages)
 
-    def estimates(
-        self, points: np.ndarray, found: Candidates, sightings: Mapping[View, Sighting]
-    ) -> dict[View, ViewEstimate]:
-        detected = np.zeros(len(points), bool)
-        detected[found.landmark] = np.hypot(*(points[found.landmark] - found.position).T) <= SAME_PLACE
+    def estimate_from(self, sightings: Mapping[View, Sighting]) -> dict[View, ViewEstimate]:
+        fit = self.fit(sightings)
+        if fit is None:
+            return {}
+        points, weights = fit.points, fit.weights
+        evidence = {}
+        for view, sighting in sightings.items():
+            own, texture = VIEW_INDICES[view], self.parts.textures["coarse"][view]
+            evidence[view] = evidence_of(sighting.appearance, texture, points[own], weights[own])
+        if len(evidence) > 1 and min(evidence.values()) + SECOND_VIEW < 0:
+            # One view does not bear the other out. What the fit put into it would be invented.
+            better = max(evidence, key=evidence.__getitem__)
+            return self.estimate_from({better: sightings[better]})
+
         estimates = {}
-        for view in sightings:
-            own = VIEW_INDICES[view]
-            estimates[view] = ViewEstimate(
-                points[own],
-                detected[own],
-                {organ: outline(view, organ, points[own]) for organ in SCOUT_ORGANS},
-                self.extents(points, view, sightings),
-                dict.fromkeys(SCOUT_ORGANS, 1.0),
-            )
+        for view, sighting in sightings.items():
+            own, extents = VIEW_INDICES[view], self.extents(points, view, sightings)
+            confidence = {
+                organ: organ_confidence(list(evidence.values()), extent, sighting.appearance.field)
+                for organ, extent in extents.items()
+            }
+            outlines = {organ: outline(view, organ, points[own]) for organ in extents}
+            detected = (weights[own] > 0) & (max(confidence.values()) >= SURE)
+            estimates[view] = ViewEstimate(points[own], detected, outlines, extents, confidence)
         return estimates
 
     def extents(self, points: np.ndarray, view: View, seen: Collection[View]) -> dict[str, np.ndarray]:

@@ -25,7 +25,7 @@ class TextureModel:
 
 
 def sample_texture(appearance: Appearance, warp: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
-    """The image under the mesh through ``landmarks`` (..., n, 2), as (..., points * bands); NaN outside it."""
+    """The image under the mesh of ``landmarks`` (..., n, 2), as (..., points * bands); NaN outside it."""
     pixels = warp @ appearance.pixel_of(landmarks).astype(np.float32)
     return _interpolate(appearance.bands, pixels.reshape(-1, 2)).reshape(*landmarks.shape[:-2], -1)
 

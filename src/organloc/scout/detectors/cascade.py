@@ -7,7 +7,8 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from organloc.compiled import kernel
-from organloc.scout.detectors.haar import IntegralImages, response
+from organloc.scout.appearance import BANDS
+from organloc.scout.detectors.haar import REACH, IntegralImages, response
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +19,17 @@ class Cascade:
     splits: np.ndarray  # (n,) float32
     votes: np.ndarray  # (n, 2) float32: for a response below the split, and for one at or above it
     floors: np.ndarray  # (n,) float32: the score that a window needs to go on; -inf within a stage
+
+    def __post_init__(self) -> None:
+        # The kernel checks no index, and a cascade may come from any file.
+        count = len(self.splits)
+        if (self.features.shape, self.votes.shape, self.floors.shape) != ((count, 9), (count, 2), (count,)):
+            raise ValueError("The arrays of a cascade differ in length.")
+        bands, corners = self.features[:, 0], self.features[:, 1:]
+        if not (
+            0 <= bands.min() <= bands.max() < len(BANDS) and -REACH <= corners.min() <= corners.max() <= REACH
+        ):
+            raise ValueError("A feature lies outside its window.")
 
     @classmethod
     def joined(cls, parts: list[Cascade]) -> Cascade:

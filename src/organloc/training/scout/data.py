@@ -17,7 +17,7 @@ from organloc.training.scout.simulation.appearance import Style
 from organloc.training.scout.simulation.body import Body
 from organloc.training.scout.variation import varied_pairs
 
-TRAINING_PAIRS = 900  # in all, shared among the patients
+TRAINING_PAIRS = 1000  # in all, shared among the patients
 MOST_PAIRS_PER_CASE = 20
 TEST_PAIRS_PER_CASE = 4
 TEST_SEED = 1_000_003  # apart from any seed that a user is likely to train with
@@ -73,7 +73,8 @@ class ScoutData:
         self, *, per_case: int = TEST_PAIRS_PER_CASE, style: Style = "training"
     ) -> list[LabelledPair]:
         """The real pairs as they are, and simulated ones in the patients' own shapes."""
-        simulated = simulated_pairs(self.bodies, per_case=per_case, seed=TEST_SEED, style=style, warp=False)
+        measurable = [body for body in self.bodies if body.exact_spacing]
+        simulated = simulated_pairs(measurable, per_case=per_case, seed=TEST_SEED, style=style, warp=False)
         return [*simulated, *self.marked]
 
     def pairs_per_case(self) -> int:

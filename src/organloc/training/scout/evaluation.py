@@ -9,11 +9,10 @@ import numpy as np
 
 from organloc.progress import track
 from organloc.results import Status
-from organloc.scout.localizer import VIEW_NAMES, analyse
+from organloc.scout.localizer import LUNGS, VIEW_NAMES, analyse
 from organloc.scout.model import ScoutModel
 from organloc.scout.result import ScoutResult
 from organloc.training.scout import measures
-from organloc.training.scout.measures import LUNGS
 from organloc.training.scout.pair import LabelledPair
 
 PLAN_TARGETS = {"chest": LUNGS, "cardiac": ("heart",)}
@@ -37,7 +36,7 @@ class Outcome:
     truth: Status | None  # of the lungs
     status: Status
     false_landmarks: int
-    figures: dict[str, np.ndarray]  # by the name of a row: the values to pool, NaN where unknown
+    figures: dict[str, Any]  # by the name of a row: the values to pool, NaN where unknown
 
     @property
     def whole_chest(self) -> bool:
@@ -104,7 +103,7 @@ def evaluate(model: ScoutModel, pairs: Sequence[LabelledPair]) -> Evaluation:
 
 
 def outcome_of(pair: LabelledPair, result: ScoutResult) -> Outcome:
-    figures = {}
+    figures: dict[str, Any] = {}
     for view in sorted(pair.views):
         errors = measures.landmark_errors(pair.views[view], measures.positions_in(result, view))
         figures[f"{VIEW_NAMES[view]} landmarks, mm"] = errors
@@ -123,7 +122,7 @@ def outcome_of(pair: LabelledPair, result: ScoutResult) -> Outcome:
             and measures.true_status(pair, organs) == "complete"
         ):
             spare = measures.spare_length(pair, plan.box, organs) if plan else np.full(2, np.nan)
-            figures[f"{name} plan is given, %"] = 100.0 * np.array(plan is not None)
+            figures[f"{name} plan is given, %"] = 100.0 * (plan is not None)
             figures[f"{name} plan holds its organs, %"] = 100.0 * (spare >= 0).all()
             figures[f"{name} plan's spare length, mm"] = spare.clip(0).sum()
     found = {result[lung].status for lung in LUNGS}

@@ -87,7 +87,10 @@ def _identified(label: str, usual: View | None) -> tuple[View, int]:
         raise InputError(f"Cannot tell which view {label!r} is in. Put ap or lateral in the file's name.")
     numbers = [int(word) for word in words if word.isdecimal()]
     if view in homes or not numbers:
-        return view, NAMES[view].index(match_name(name or label, NAMES[view], what=f"{view} landmark"))
+        index = NAMES[view].index(match_name(name or label, NAMES[view], what=f"{view} landmark"))
+        if numbers and numbers[-1] != index + 1:
+            raise InputError(f"The label {label!r} contradicts itself: {name} is number {index + 1}.")
+        return view, index
     if not 1 <= numbers[-1] <= len(NAMES[view]):
         raise InputError(f"There is no {view} landmark {label!r}. They run from 1 to {len(NAMES[view])}.")
     return view, numbers[-1] - 1

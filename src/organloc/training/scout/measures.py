@@ -8,10 +8,10 @@ from organloc.geometry import OUTWARD, Box
 from organloc.reading.scout import ACROSS_AXIS, View
 from organloc.results import Status
 from organloc.scout.boxes import imaged_extent, inside
+from organloc.scout.localizer import LUNGS
 from organloc.scout.result import ScoutResult
 from organloc.training.scout.pair import LabelledPair, LabelledView
 
-LUNGS = ("lung_left", "lung_right")
 FAR_OFF = 40.0  # mm: a landmark that is called found and is this far out is a false one
 
 
@@ -34,7 +34,7 @@ def true_box(pair: LabelledPair, organs: Sequence[str]) -> Box:
 
 
 def landmark_errors(labelled: LabelledView, positions: np.ndarray | None) -> np.ndarray:
-    """The distance to each reference that is in the image, else NaN. A miss counts from the image's centre."""
+    """The distance to each reference in the image, else NaN. A miss counts from the image's centre."""
     field = imaged_extent(labelled.scout)
     errors = np.linalg.norm(
         labelled.landmarks - (field.mean(axis=0) if positions is None else positions), axis=1

@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+from organloc.anatomy import match_name
 from organloc.models import StoredModel
-from organloc.scout.model import checked_method
+from organloc.scout.model import METHODS
+from organloc.training.ct.train import patient_digest
 from organloc.training.scout.calibration import FEWEST_BOXES, calibrated
 from organloc.training.scout.data import TEST_PAIRS_PER_CASE, ScoutData
 
@@ -14,8 +16,16 @@ def train_scout(
     data: ScoutData, *, method: str = "aam", minutes: float | None = None, seed: int = 0
 ) -> StoredModel:
     """A model of ``method``, ready to ``save``. ``minutes`` is how long the network trains."""
-    if checked_method(method) == "network":
-        return _train_network(data, minutes, seed)
+    if match_name(method, METHODS, what="method") == "network":
+        model, seen = _train_network(data, minutes, seed)
+    else:
+        model, seen = _train_aam(data, seed), data
+    return replace(
+        model, metadata=model.metadata | {"trained_on": sorted(map(patient_digest, seen.patients))}
+    )
+
+
+def _train_aam(data: ScoutData, seed: int) -> StoredModel:
     from organloc.training.scout.aam.train import train_aam
 
     folds = data.folds(CALIBRATION_FOLDS)
@@ -34,17 +44,16 @@ def train_scout(
     return replace(model, metadata=model.metadata | {"margins": twin.metadata["margins"]})
 
 
-def _train_network(data: ScoutData, minutes: float | None, seed: int) -> StoredModel:
+def _train_network(data: ScoutData, minutes: float | None, seed: int) -> tuple[StoredModel, ScoutData]:
+    """The model, and the patients that it trained on."""
     from organloc.training.scout.network import train_network
 
     held_out = ScoutData(data.folds(CALIBRATION_FOLDS)[0].bodies)
     if not _can_calibrate(held_out):
         held_out = ScoutData()
     kept = data.only(set(data.patients) - set(held_out.patients))
-    options = {} if minutes is None else {"minutes": minutes}
-    return calibrated(
-        train_network(kept.bodies, marked=kept.marked, seed=seed, **options), held_out.test_pairs()
-    )
+    model = train_network(kept.bodies, marked=kept.marked, minutes=minutes, seed=seed)
+    return calibrated(model, held_out.test_pairs()), kept
 
 
 def _can_calibrate(held_out: ScoutData) -> bool:

@@ -39,7 +39,7 @@ def _varied(
     width, length = np.multiply(scout.values.shape[::-1], scout.spacing)
     across, z = (
         scout.origin[0] + np.arange(0, width, PIXEL),
-        scout.origin[1] - np.arange(*kept * length, PIXEL),
+        scout.origin[1] - np.arange(kept[0] * length, kept[1] * length, PIXEL),
     )
     sources = scout.pixel_of((np.stack(np.meshgrid(across, z), -1) - pivot) @ np.linalg.inv(warp).T + pivot)
 

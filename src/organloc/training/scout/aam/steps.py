@@ -1,5 +1,6 @@
 """Learning the appearance models, and the steps that fit them, by displacing known landmarks."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -21,7 +22,7 @@ class Level:
     reach: float  # mm: the residual within this of a landmark pulls on it
 
 
-LEVELS = {"coarse": Level(9.0, 70.0), "fine": Level(5.0, 40.0)}
+LEVELS = {"coarse": Level(9.0, 90.0), "fine": Level(5.5, 50.0)}
 # For each model: the level of each step, and how far off its start is, relative to a consensus.
 SCHEDULES = {
     "joint": (("coarse", "coarse", "fine"), 1.0),
@@ -30,11 +31,11 @@ SCHEDULES = {
     "lateral": (("coarse", "coarse", "fine", "fine"), 1.2),
 }
 TEXTURE_MODES = 8
-STARTS = 3000  # displaced shapes that each step learns from
-PULL_RIDGE = 1.0
+STARTS, MOST_STARTS_PER_PAIR = 4000, 30  # displaced shapes that each step learns from
+PULL_RIDGE = 0.4  # in the texture's units, squared
 UPDATE_RIDGE = 1.0  # mm²
-# The error of a start, in mm along each axis: of each landmark, of the whole, and as a share of shape variation.
-OWN_ERROR, SHARED_ERROR, SHAPE_ERROR = 6.0, 3.0, 0.4
+# The error of a start: each landmark's own and the whole's, in mm, and a share of the shapes' variation.
+OWN_ERROR, SHARED_ERROR, SHAPE_ERROR = 6.0, 1.5, 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,7 @@ class Examples:
     covariance: np.ndarray
 
     def textures(self, view: View, warp: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """The textures under ``points`` (pairs, starts, 34, 2), a row for each; NaN where the view is missing."""
+        """A row of texture for each of ``points`` (pairs, starts, 34, 2); NaN where the view is missing."""
         textures = np.full((*points.shape[:2], len(warp) * len(BANDS)), np.nan, np.float32)
         for index, appearances in enumerate(self.appearances):
             if view in appearances:
@@ -71,7 +72,7 @@ def train_model(examples: Examples, textures: Textures, name: str, random: np.ra
     seen, moved = MODELS[name]
     levels, error = SCHEDULES[name]
     aam = Aam(examples.mean, shape_modes(examples.covariance, seen), [])
-    starts = -(-STARTS // len(examples.points))
+    starts = min(math.ceil(STARTS / len(examples.points)), MOST_STARTS_PER_PAIR)
     truth, known = np.repeat(examples.points, starts, axis=0), np.repeat(examples.known, starts, axis=0)
     points = truth + error * _displacements(examples.covariance, len(truth), random)
     for level in levels:
@@ -85,7 +86,7 @@ def train_model(examples: Examples, textures: Textures, name: str, random: np.ra
                 (model.warp @ examples.mean[own])[None] - examples.mean[own, None], axis=-1
             )
             near = np.repeat(distances <= LEVELS[level].reach, len(BANDS), axis=1)
-            matrices[view], pull = _train_pulls(residuals, errors[:, own], known[:, own], near, starts)
+            matrices[view], pull = _train_pulls(residuals, errors[:, own], known[:, own], near)
             pulls.append(pull)
         inputs = aam.inputs(points, pulls)
         update = np.zeros((*examples.mean.shape, inputs.shape[1]), np.float32)
@@ -93,7 +94,6 @@ def train_model(examples: Examples, textures: Textures, name: str, random: np.ra
             update[index] = ridge(inputs[known[:, index]], errors[known[:, index], index], UPDATE_RIDGE).T
         aam.steps.append(Step(level, matrices, update.reshape(-1, inputs.shape[1])))
         points = points + (inputs @ aam.steps[-1].update.T).reshape(points.shape)
-        # An unknown landmark has no error to learn from, and must not wander.
     return aam
 
 
@@ -105,7 +105,7 @@ def ridge(inputs: np.ndarray, targets: np.ndarray, penalty: float) -> np.ndarray
 
 
 def _train_pulls(
-    residuals: np.ndarray, errors: np.ndarray, known: np.ndarray, near: np.ndarray, starts: int
+    residuals: np.ndarray, errors: np.ndarray, known: np.ndarray, near: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The matrix from a residual to each landmark's error, using only what is ``near`` it, and its output."""
     columns = np.ascontiguousarray(residuals.T)

@@ -36,21 +36,11 @@ def train_aam(pairs: Sequence[LabelledPair], *, seed: int = 0) -> StoredModel:
     detectors = {}
     for view in track(VIEW_INDICES, "Training detectors"):
         rows = [index for index, each in enumerate(appearances) if view in each]
-        detectors[view] = train_detectors(
-            [appearances[row][view] for row in rows], points[rows, VIEW_INDICES[view]], seed=seed
-        )
-    parts = train_geometry(pairs, appearances, points, detectors, seed)
-    patients = len(
-        {pair.patient for pair, marks in zip(pairs, points, strict=True) if np.isfinite(marks).any()}
-    )
-    metadata = {"patients": patients, "pairs": len(pairs), "simulated": all(pair.simulated for pair in pairs)}
-    return StoredModel("scout", "aam", metadata, parts.to_arrays())
+        images = [appearances[row][view] for row in rows]
+        detectors[view] = train_detectors(images, points[rows, VIEW_INDICES[view]], seed=seed)
 
-
-def train_geometry(pairs, appearances, points, detectors, seed):
     known = np.isfinite(points[..., 0])
-    possible = np.array([sum(len(NAMES[view]) for view in pair.views) for pair in pairs])
-    rows = np.flatnonzero(known.sum(axis=1) >= WELL_KNOWN * possible)
+    rows = np.flatnonzero(list(map(_is_well_known, pairs))).tolist()
     mean, covariance, completed = fit_moments(points[rows])
     examples = Examples([appearances[row] for row in rows], completed, known[rows], mean, covariance)
     textures = {
@@ -69,7 +59,8 @@ def train_geometry(pairs, appearances, points, detectors, seed):
         for name, (seen, moved) in MODELS.items()
         if seen == moved
     }
-    return Parts(detectors, mean, covariance, textures, aams, overhangs)
+    parts = Parts(detectors, mean, covariance, textures, aams, overhangs)
+    return StoredModel("scout", "aam", {"organs": list(SCOUT_ORGANS)}, parts.to_arrays())
 
 
 def points_of(pair: LabelledPair) -> np.ndarray:
@@ -80,32 +71,47 @@ def points_of(pair: LabelledPair) -> np.ndarray:
     return points
 
 
+def _is_well_known(pair: LabelledPair) -> bool:
+    landmarks = np.concatenate([each.landmarks for each in pair.views.values()])
+    return bool(np.isfinite(landmarks).mean() >= WELL_KNOWN)
+
+
 def _check_examples(pairs: Sequence[LabelledPair]) -> None:
     for view, names in NAMES.items():
-        views = [pair.views[view] for pair in pairs if view in pair.views]
+        views = [pair.views[view] for pair in pairs if view in pair.views and _is_well_known(pair)]
         counts = sum(
             (inside(each.landmarks, imaged_extent(each.scout)) for each in views), np.zeros(len(names))
         )
         if rare := np.flatnonzero(counts < FEWEST_EXAMPLES).tolist():
             raise InputError(
-                f"Training needs each landmark in at least {FEWEST_EXAMPLES} scouts. These {view} landmarks "
-                f"are in fewer: {', '.join(str(index + 1) for index in rare)}. Add patients that show them."
+                f"Training needs each landmark on some scouts that have at least half of theirs. These {view} "
+                f"landmarks are too rare: {', '.join(str(index + 1) for index in rare)}. Add patients that "
+                "show them, or a data set of CT scans."
             )
 
 
 def _train_overhangs(pairs: Sequence[LabelledPair], points: np.ndarray, aam: Aam, view: View) -> np.ndarray:
-    """(organ, 2, 2, inputs): how far each wall of a shadow lies from the bounds of the organ's landmarks.
-
-    Real scouts have no shadows, so there a box is the bounds of the landmarks, as in the paper.
-    """
-    unknown = np.full((2, 2), np.nan)
-    shadows = [pair.views[view].extents if view in pair.views else {} for pair in pairs]
-    overhangs = [[each.get(organ, unknown) for organ in SCOUT_ORGANS] for each in shadows] - landmark_bounds(
-        view, points
-    )
+    """(organ, 2, 2, inputs): how far each wall of a shadow lies from the bounds of the organ's landmarks."""
+    overhangs = _shadows(pairs, points, view) - landmark_bounds(view, points)
     inputs = aam.inputs(points, [])
     weights = np.zeros((*overhangs.shape[1:], inputs.shape[1]), np.float32)
     for wall in np.ndindex(overhangs.shape[1:]):
         known = np.isfinite(overhangs[:, *wall])
         weights[wall] = ridge(inputs[known], overhangs[known, *wall], FIT_ERROR**2)
     return weights
+
+
+def _shadows(pairs: Sequence[LabelledPair], points: np.ndarray, view: View) -> np.ndarray:
+    """(pairs, organ, 2, 2): the extents of the organs in ``view``; NaN where unknown."""
+    extents = [pair.views[view].extents if view in pair.views else {} for pair in pairs]
+    if any(extents):
+        return np.array(
+            [[each.get(organ, np.full((2, 2), np.nan)) for organ in SCOUT_ORGANS] for each in extents]
+        )
+    # Real scouts have only landmarks. Along z, the view whose landmarks reach farther is the right one.
+    shadows, heights = (
+        landmark_bounds(view, points),
+        np.array([landmark_bounds(each, points)[..., 1] for each in NAMES]),
+    )
+    shadows[..., 0, 1], shadows[..., 1, 1] = heights[..., 0].min(axis=0), heights[..., 1].max(axis=0)
+    return shadows
