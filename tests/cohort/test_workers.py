@@ -27,7 +27,7 @@ import ctypes, json, os, sys, time
 def hook(event, arguments):
     if event in ("socket.bind", "socket.connect") and os.environ.get("NO_SOCKETS"):
         os._exit(77)
-    if event != "open" or "/archive/" not in str(arguments[0]) or "organloc.cohort.child" not in sys.orig_argv:
+    if event != "open" or "/archive/" not in str(arguments[0]) or not sys.orig_argv[-1].endswith(".child"):
         return
     import threadpoolctl
     from organloc.threads import thread_count
@@ -169,12 +169,17 @@ def test_a_stopped_run_goes_on_where_it_was(how, site, gated):
     child = site.at_gate()
     journal = site.folder / "index.csv.journal-wal"
     until(lambda: all(f'/{name}", "kind"'.encode() in journal.read_bytes() for name in ("a.nii", "b.nii")))
-    os.killpg(run.pid, how)
+    children = psutil.Process(run.pid).children()
+    if how == signal.SIGKILL:  # the parent alone, as the kernel kills it when memory runs out
+        run.kill()
+    else:  # the whole group, as a terminal does
+        os.killpg(run.pid, how)
     assert run.wait() != 0
-    until(lambda: is_gone(child))
+    assert how == signal.SIGKILL or is_gone(child)
     assert not site.table.exists()
 
     site.open_gate()
+    until(lambda: all(map(is_gone, children)))
     assert site.index("--workers", 1).wait() == 0
     assert site.errors() == gated
     reads = Counter(log["name"] for log in site.opened())

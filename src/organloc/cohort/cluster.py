@@ -76,6 +76,10 @@ def _replies(future: Any) -> Replies:
         return [{"failure": "Every Dask worker that tried it died.", "passing": True}]
     except (distributed.CancelledError, OSError) as error:
         raise InputError(f"Lost the Dask cluster ({error}). Run the same command again to go on.") from error
+    except Exception as error:
+        raise InputError(
+            f"The cluster cannot run organloc; is it installed on every node? {error!r}"
+        ) from error
     for reply in replies:
         if "fatal" in reply:
             raise InputError(f"A worker cannot run organloc: {reply['fatal']}")
@@ -107,7 +111,7 @@ def _join(scheduler: str) -> Any:
 
 def _dismiss_everywhere(client: Any, team: str) -> None:
     if client.status == "running":
-        with suppress(OSError):
+        with suppress(Exception):  # idle children end by themselves in time
             client.run(isolation.dismiss, team, on_error="ignore")
 
 

@@ -11,15 +11,16 @@ import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby, islice
-from operator import itemgetter
+from itertools import chain, groupby, islice
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from organloc.cohort.journal import Journal
-from organloc.cohort.survey import ALONE, LOOSE, SLICES
+from organloc.cohort.survey import ALONE, LOOSE, SLICES, UNREAD
 from organloc.cohort.walk import list_tree
 from organloc.export.names import digest
+from organloc.progress import track
 from organloc.reading import is_volume_file
 from organloc.reading.dicom.files import is_zip
 
@@ -29,8 +30,10 @@ SAMPLED_SIZES = range(
 )  # files; a smaller folder is cheap to survey, and a larger is seldom one series
 SURVEY_BATCH = 256
 # Never scans. Leaving them out keeps a note or a log beside the slices from counting as a change to them.
-OTHER_ENDINGS = (".txt", ".log", ".out", ".md", ".csv", ".tsv", ".parquet", ".json", ".xml", ".html", ".pdf")
-OTHER_ENDINGS += (".png", ".jpg", ".jpeg", ".journal", ".journal-wal")
+OTHER_ENDINGS = (
+    *(".txt", ".log", ".out", ".md", ".csv", ".tsv", ".parquet", ".json", ".xml", ".html", ".pdf"),
+    *(".png", ".jpg", ".jpeg", ".journal", ".journal-wal"),
+)
 
 JobRunner = Callable[[Iterable[tuple[Any, dict[str, Any]]]], Iterable[tuple[Any, Any]]]
 
@@ -72,9 +75,9 @@ class Discovery:
             CREATE TEMP TABLE unsurveyed (folder, name, size, modified);
         """)
 
-    def list_files(self, root: Path, watch: Callable[[Iterable[Any]], Iterable[Any]]) -> int:
-        """List the tree, and return how many files may be scans. ``watch`` passes the files through."""
-        files = watch(file for part in list_tree(root) for file in part)
+    def list_files(self, root: Path) -> int:
+        """List the tree, and return how many files may be scans."""
+        files = chain.from_iterable(track(list_tree(root), "Listing folders"))
 
         def slices() -> Iterator[tuple[bytes, bytes, int, int]]:
             for path, size, modified, problem in files:
@@ -94,8 +97,11 @@ class Discovery:
             self._sql.execute("INSERT INTO folders SELECT folder, count(*) FROM listing GROUP BY folder")
         return self._one("SELECT (SELECT count(*) FROM alone) + (SELECT count(*) FROM listing)")
 
-    def forget_changed_headers(self) -> None:
+    def forget_changed_headers(self, *, unsound_too: bool) -> None:
         with self._sql:
+            self._sql.execute(
+                "DELETE FROM headers WHERE key = ? OR ? AND mark IS NULL", (UNREAD, unsound_too)
+            )
             self._sql.execute("""
                 DELETE FROM headers WHERE NOT EXISTS (
                     SELECT 1 FROM listing WHERE (folder, name, size, modified)
@@ -169,17 +175,18 @@ class Discovery:
             if key == ALONE:
                 yield from (_bundle([file]) for part in parts for file in part)
                 continue
-            for files in parts if key == LOOSE else _join_parts(parts):
+            is_loose = key in (LOOSE, UNREAD)
+            for files in parts if is_loose else _join_parts(parts):
                 # Some anonymisers give every slice a series UID of its own.
-                if key == LOOSE or (key.startswith(SLICES) and len(files) == 1):
+                if is_loose or (key.startswith(SLICES) and len(files) == 1):
                     self._sql.executemany(
                         "INSERT INTO loose VALUES (?, ?)", ((file.folder, file.name) for file in files)
                     )
                 else:
                     yield _bundle(files)
         loose = self._sql.execute(f"{_FILES} JOIN loose USING (folder, name) ORDER BY folder, name", (LOOSE,))
-        for _, files in groupby(map(_File._make, loose), itemgetter(1)):
-            yield _bundle(list(files))
+        for _, neighbours in groupby(map(_File._make, loose), attrgetter("folder")):
+            yield _bundle(list(neighbours))
         for folder, name, size, modified, problem in self._sql.execute("SELECT * FROM alone"):
             yield _bundle([_File(ALONE, folder, name, size, modified, None, True, problem)])
 

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from organloc import __version__
 from organloc.errors import InputError
 
 APPLICATION_ID = 0x6F72676C  # "orgl"
@@ -17,7 +18,7 @@ _TABLES = f"""
     BEGIN IMMEDIATE;
     PRAGMA application_id = {APPLICATION_ID};
     PRAGMA user_version = {FORMAT};
-    CREATE TABLE IF NOT EXISTS root (path BLOB);
+    CREATE TABLE IF NOT EXISTS root (path, release);
     CREATE TABLE IF NOT EXISTS headers (folder, name, size, modified, key, mark, PRIMARY KEY (folder, name))
         WITHOUT ROWID;
     CREATE INDEX IF NOT EXISTS headers_by_key ON headers (folder, key, name);
@@ -44,8 +45,10 @@ class Journal:
                     "the table and its .journal file."
                 )
         with self.database:
+            if self.database.execute("SELECT 1 FROM root WHERE release != ?", (__version__,)).fetchone():
+                self.database.execute("DELETE FROM headers")  # another release may key them otherwise
             self.database.execute("DELETE FROM root")
-            self.database.execute("INSERT INTO root VALUES (?)", (os.fsencode(root),))
+            self.database.execute("INSERT INTO root VALUES (?, ?)", (os.fsencode(root), __version__))
 
     def basis(self, bundle: str) -> dict[str, Any] | None:
         """What the stored outcome of ``bundle`` rests on, if there is one."""

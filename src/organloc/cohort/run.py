@@ -1,5 +1,6 @@
 """``index``: from a folder to its table."""
 
+import glob
 import json
 import os
 from collections import Counter
@@ -71,6 +72,9 @@ def index(
         summary = _summary(root, journal, update.read)
         table = build_table(journal.rows(), table_schema(settings))
         table = table.replace_schema_metadata({SUMMARY_KEY: json.dumps(summary)})
+        for path in filter(None, (table_path, report_path)):
+            for unfinished in path.parent.glob(f".partial-*-{glob.escape(path.name)}"):  # left by a kill
+                unfinished.unlink()
         if table_path:
             write_table(table, table_path)
         if report_path:

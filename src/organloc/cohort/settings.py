@@ -10,13 +10,16 @@ from typing import Any
 
 from organloc import __version__
 from organloc.anatomy import match_name
-from organloc.ct.model import load_model
+from organloc.ct.model import METHODS as CT_METHODS
 from organloc.errors import InputError
 from organloc.export import SCOUT_KINDS, match_kinds
 from organloc.export.names import digest
 from organloc.files import PathLike
+from organloc.models import StoredModel
+from organloc.models.loading import describe, load_once
 from organloc.protocols import Protocol, find_protocol, load_protocols
-from organloc.scout.model import load_model as load_scout_model
+from organloc.scout.landmarks import SCOUT_ORGANS
+from organloc.scout.model import METHODS as SCOUT_METHODS
 
 
 @dataclass(frozen=True)
@@ -51,25 +54,23 @@ class Settings:
         export: str | Iterable[str],
         outputs: Path,
     ) -> Settings:
-        ct, scout, known = (
-            load_model(method, model),
-            load_scout_model(None, scout_model),
-            load_protocols(protocols),
-        )
+        ct = load_once("ct", CT_METHODS, _about, method, model)
+        scout = load_once("scout", SCOUT_METHODS, _about, None, scout_model)
+        known = load_protocols(protocols)
         if protocol is not None:
-            find_protocol(protocol, known).organs_among(ct.organs)
+            find_protocol(protocol, known).organs_among(ct["organs"])
             protocol = match_name(protocol, known)
-        crops = [match_name(name, ct.organs) for name in ([crop] if isinstance(crop, str) else crop)]
+        crops = [match_name(name, ct["organs"]) for name in ([crop] if isinstance(crop, str) else crop)]
         if margin is not None and not (crops and 0 <= margin < float("inf")):
             raise InputError(f"A margin must be 0 mm or more and needs an organ to crop to; got {margin}.")
         return cls(
-            method=ct.description["method"],
+            method=ct["method"],
             model=None if model is None else str(Path(model).absolute()),
-            model_digest=ct.description["digest"],
-            organs=list(ct.organs),
+            model_digest=ct["digest"],
+            organs=list(ct["organs"]),
             scout_model=None if scout_model is None else str(Path(scout_model).absolute()),
-            scout_digest=scout.description["digest"],
-            scout_organs=list(scout.organs),
+            scout_digest=scout["digest"],
+            scout_organs=list(scout["organs"]),
             protocols={name: asdict(each) for name, each in known.items()},
             protocol=protocol,
             crops=list(dict.fromkeys(crops)),
@@ -97,3 +98,8 @@ class Settings:
             "scout": [*scout, self.outputs if self.scout_exports else None],
         }
         return {kind: digest(json.dumps(values))[:16] for kind, values in grounds.items()}
+
+
+def _about(stored: StoredModel) -> dict[str, Any]:
+    """Only workers run a model, so here it is described and never built."""
+    return {**describe(stored), "organs": stored.metadata.get("organs", SCOUT_ORGANS)}

@@ -38,11 +38,11 @@ class Update:
         self.read = 0  # rows that this run made
 
     def run(self, root: Path) -> None:
-        if not self._discovery.list_files(root, lambda files: track(files, "Listing files")):
+        if not self._discovery.list_files(root):
             # Perhaps a share that is not mounted: keep what is known of it.
             raise InputError(f"{root} holds no scans.")
         self._journal.claim(root)
-        self._discovery.forget_changed_headers()
+        self._discovery.forget_changed_headers(unsound_too=self._retry)
         while True:
             while count := self._discovery.plan_survey():
                 for _ in track(self._discovery.survey(self._workers), "Reading headers", total=count):

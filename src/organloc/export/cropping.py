@@ -126,7 +126,7 @@ def _on_grid(other: Volume, grid: VoxelGrid, path: Path) -> Volume:
     to_index = np.linalg.inv(evened(grid)[0]) @ evened(other.grid)[0]
     order = np.abs(to_index[:3, :3]).argmax(axis=1)
     flipped = to_index[range(3), order] < 0
-    corners = Box.from_walls([(0, 0, 0), np.subtract(other.grid.shape, 1)]).corners
+    corners = Box((0, 0, 0), tuple(length - 1 for length in other.grid.shape)).corners
     expected = np.where(flipped, np.subtract(grid.shape, 1) - corners[:, order], corners[:, order])
     stray = np.abs(corners @ to_index[:3, :3].T + to_index[:3, 3] - expected).max()
     if tuple(np.take(other.grid.shape, order)) != tuple(grid.shape) or stray > SAME_GRID_VOXELS:
@@ -134,7 +134,7 @@ def _on_grid(other: Volume, grid: VoxelGrid, path: Path) -> Volume:
             f"{path} is not on the scan's grid: it has {_describe(other.grid)}, and the scan has "
             f"{_describe(grid)}. Resample it to the scan first."
         )
-    voxels = np.flip(np.asarray(other.voxels).transpose(order), np.flatnonzero(flipped).tolist())
+    voxels = np.flip(np.asarray(other.voxels).transpose(order), tuple(np.flatnonzero(flipped)))
     return Volume(voxels, grid, other.findings, files=other.files)
 
 

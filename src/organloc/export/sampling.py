@@ -52,7 +52,7 @@ def _parallel_lattice(confidence: Raster, affine: np.ndarray) -> Raster:
     order = np.abs(travel).argmax(axis=1)
     main = travel[range(3), order]
     if (np.abs(travel).sum(axis=1) - np.abs(main)).max() < ALIGNED_VOXELS:
-        return Raster(np.flip(confidence.values.transpose(order), np.flatnonzero(main < 0).tolist()), box)
+        return Raster(np.flip(confidence.values.transpose(order), tuple(np.flatnonzero(main < 0))), box)
 
     from scipy import ndimage
 
