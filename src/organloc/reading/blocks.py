@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -19,8 +19,8 @@ from organloc.reading.slabs import Batches, Jobs, Slabs, for_each_slab, slices_p
 SAMPLED_FROM = 4  # slices in a block; of this many or more, two are enough
 ON_A_SLICE = 0.01  # slices; nearer than this to a true one, there is nothing to interpolate
 
-# Takes a slab and the block's size along each of its axes, and returns one value for each block.
-Reduce = Callable[[np.ndarray, Sequence[int]], np.ndarray]
+# Takes a slab and how each of its axes is divided, and returns one value for each block.
+Reduce = Callable[[np.ndarray, Sequence["Axis"]], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Axis:
     size: int  # of a block
     count: int
 
-    @property
+    @cached_property
     def picks(self) -> np.ndarray:
         """The voxels of a block that are read: for thin slices, the two round its quarter points."""
         if self.world == 2 and self.size >= SAMPLED_FROM:
@@ -44,6 +44,11 @@ class Axis:
     def indices(self) -> np.ndarray:
         """Shape (count, picks)."""
         return self.first + self.size * np.arange(self.count)[:, None] + self.picks
+
+    @property
+    def middles(self) -> slice:
+        """Picks the middle voxel of each block from what is ``taken``; of two, the higher in LPS."""
+        return slice((len(self.picks) - self.flipped) // 2, None, len(self.picks))
 
     def taken(self, slab: np.ndarray, along: int) -> np.ndarray:
         if len(self.picks) < self.size:
@@ -79,24 +84,24 @@ class Blocks:
         if self.true_slices is not None:
             slabs = _Respaced(slabs, self.true_slices if interpolate else self.true_slices.round())
         stacked, rows, columns = axes = [self.axes[n] for n in slabs.axes]
-        sizes = [len(axis.picks) for axis in axes]
         shrunk: np.ndarray = np.empty([axis.count for axis in axes], dtype)
-        step = max(1, slices_per_slab(slabs, self.source.shape) // sizes[0])
+        step = max(1, slices_per_slab(slabs, self.source.shape) // len(stacked.picks))
 
         def store(number: int, slab: np.ndarray) -> None:
-            shrunk[number * step : (number + 1) * step] = reduce(columns.taken(rows.taken(slab, 1), 2), sizes)
+            shrunk[number * step : (number + 1) * step] = reduce(columns.taken(rows.taken(slab, 1), 2), axes)
 
         batches = np.split(
-            stacked.indices.ravel(), range(step * sizes[0], stacked.indices.size, step * sizes[0])
+            stacked.indices.ravel(),
+            range(step * len(stacked.picks), stacked.indices.size, step * len(stacked.picks)),
         )
         for_each_slab(store, slabs, batches)
         upright = np.flip(shrunk, tuple(n for n, axis in enumerate(axes) if axis.flipped))
         return np.ascontiguousarray(upright.transpose(np.argsort([axis.world for axis in axes])))
 
 
-def block_sums(values: np.ndarray, sizes: Sequence[int], *, bound: int) -> np.ndarray:
+def block_sums(values: np.ndarray, axes: Sequence[Axis], *, bound: int) -> np.ndarray:
     """Sum blocks of integers that are no further than ``bound`` from zero."""
-    for axis, size in enumerate(sizes):
+    for axis, size in enumerate(len(axis.picks) for axis in axes):
         if size > 1:
             # Adding strided views is several times as fast as reshaping and summing.
             first, second, *rest = (

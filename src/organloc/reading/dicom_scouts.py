@@ -14,7 +14,7 @@ import numpy as np
 from organloc.errors import Finding, InputError
 from organloc.files import PathLike
 from organloc.reading.dicom.images import Image
-from organloc.reading.dicom.pixels import PixelReader, padding_value, rescaling
+from organloc.reading.dicom.pixels import Encoding, PixelReader, stored_values
 from organloc.reading.dicom.series import Series, as_paths, find_series
 from organloc.reading.scout import ACROSS_AXIS, Scout, View
 
@@ -165,12 +165,12 @@ def _scout(image: Image, view: View) -> Scout:
 
 
 def _values(image: Image) -> np.ndarray:
-    stored = PixelReader(image).stored(image.frame)
-    slope, intercept = rescaling(image)
-    values = (stored * slope + intercept).astype(np.float32)
+    encoding = Encoding.of(image)
+    (stored,) = stored_values([(PixelReader(image), image.frame)], encoding)
+    values = (stored * encoding.slope + encoding.intercept).astype(np.float32)
     if image.tags.text("PhotometricInterpretation") == "MONOCHROME1":
         values = -values
-    values[(stored == padding_value(image)) | _unmarked_padding(stored)] = np.nan
+    values[(stored == encoding.padding) | _unmarked_padding(stored)] = np.nan
     return values
 
 

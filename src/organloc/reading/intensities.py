@@ -33,11 +33,12 @@ def hu_shift(sample: np.ndarray, name: str) -> int:
         return float(last - first) / len(ordered)
 
     # Shifted soft tissue makes a narrow peak where true HU have only a thin spread of bone.
-    tissue = share(850, 1200)
-    if tissue > max(0.005, 0.6 * share(500), 2.5 * share(500, 800), 10 * share(-900, -100)):
-        return 1000 if share(1, 13) > share(19, 31) or share(-24, 1) > 0 == share(1, 31) else 1024
     lowest, highest = float(ordered[0]), float(ordered[-1])
-    if lowest > -100 and _is_label_map(sample, ordered):
+    tissue, bone = share(850, 1200), max(500, lowest + 1)  # a window piles values up at its floor
+    if tissue > max(0.005, 0.6 * share(bone), 2.5 * share(bone, 800), 10 * share(-900, -100)):
+        # Air peaks at 0 or at 24.
+        return 1000 if share(1, 13) > share(19, 31) or share(-24, 1) > 0 == share(1, 31) else 1024
+    if _is_label_map(sample, ordered):
         raise LabelMapError(f"{name} is a label map, not a CT: it holds only flat regions of a few values.")
     has_fat_or_air = share(-np.inf, -10) > 0.02 and (lowest < -100 or highest - lowest > FEWEST_HU_SPANNED)
     is_all_tissue = share(10, 400) > 0.95 and share(10, 130) > 0.4  # a crop inside an organ

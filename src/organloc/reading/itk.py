@@ -20,7 +20,7 @@ HEADER_BYTES = 65536
 # ITK takes a file without such a line to lie along LPS, which is a guess.
 ORIENTATION_LINES = {
     "nrrd": rb"(?m)^space directions\s*:",
-    "metaimage": rb"(?m)^\s*(TransformMatrix|Rotation|Orientation)\s*=",
+    "metaimage": rb"(?m)^\s*((TransformMatrix|Rotation|Orientation)\s*=|AnatomicalOrientation\s*=\s*RAI)",
 }
 DATA_FILE_LINE = rb"(?m)^\s*(?:data ?file\s*:|ElementDataFile\s*=)\s*(.+?)\s*$"
 

@@ -17,7 +17,7 @@ from organloc.errors import InputError
 from organloc.geometry import LPS_TO_RAS, VoxelGrid
 from organloc.reading.limits import check_shape
 from organloc.reading.nifti_header import LONGEST_HEADER, NiftiHeader, no_orientation
-from organloc.reading.slabs import Batches, Jobs, rescale, rescaled_type, take_slices
+from organloc.reading.slabs import Batches, Jobs, rescale, rescaled_type
 from organloc.reading.volume import Volume, choose_frame
 
 GZIP_MAGIC = b"\x1f\x8b"
@@ -31,6 +31,7 @@ class NiftiSlabs:
     shape: tuple[int, ...]
     stored: np.dtype
     scaling: tuple[float, float]
+    is_last_frame: bool
     axes = (2, 1, 0)
 
     @property
@@ -45,16 +46,19 @@ class NiftiSlabs:
         slice_bytes = math.prod(self.shape[:2]) * self.stored.itemsize
         with _opened(self.path) as stream:
             for batch in batches:
-                stream.seek(self.start + int(batch[0]) * slice_bytes)
-                stack = np.empty((batch[-1] - batch[0] + 1, *self.shape[1::-1]), self.stored)
-                if stream.readinto(stack.reshape(-1).view(np.uint8)) < stack.nbytes:
-                    raise EOFError("its voxels end early")
-                yield partial(self._values, stack, batch - batch[0])
-            while stream.read(slice_bytes) and isinstance(stream, igzip.IGzipFile):
-                pass  # gzip's checksum comes last
+                stack = np.empty((len(batch), slice_bytes), np.uint8)
+                for number, place in zip(batch.tolist(), stack, strict=True):
+                    stream.seek(self.start + number * slice_bytes)
+                    if stream.readinto(place) < slice_bytes:
+                        raise EOFError("its voxels end early")
+                yield partial(self._values, stack)
+            if self.is_last_frame:  # read on to gzip's checksum
+                stream.seek(self.start + self.shape[2] * slice_bytes)
+                stream.read(1)
 
-    def _values(self, stack: np.ndarray, batch: np.ndarray) -> np.ndarray:
-        stored = take_slices(stack, batch).astype(self.stored.newbyteorder("="), copy=False)
+    def _values(self, stack: np.ndarray) -> np.ndarray:
+        stored = stack.view(self.stored).reshape(-1, *self.shape[1::-1])
+        stored = stored.astype(self.stored.newbyteorder("="), copy=False)
         return stored if self.scaling == (1, 0) else rescale(stored, *self.scaling)
 
 
@@ -64,7 +68,8 @@ def open_nifti(path: Path, frame: int | None) -> Volume:
         header = NiftiHeader.parse(stream.read(LONGEST_HEADER), str(path))
     shape, dtype = header.shape[:3], header.dtype
     check_shape(shape, path)
-    chosen = choose_frame(_frame_count(header.shape, dtype, path), frame, path)
+    frames = _frame_count(header.shape, dtype, path)
+    chosen = choose_frame(frames, frame, path)
     voxel_path = _partner(header_path, ".hdr", ".img") if header.is_pair else path
     frame_bytes = math.prod(shape) * dtype.itemsize
     start = header.offset + chosen * frame_bytes
@@ -74,7 +79,7 @@ def open_nifti(path: Path, frame: int | None) -> Volume:
             raise EOFError(f"it is too small for the {start + frame_bytes:,} bytes that its header promises")
     affine, findings = header.placement()
     return Volume(
-        NiftiSlabs(voxel_path, start, shape, dtype, header.scaling),
+        NiftiSlabs(voxel_path, start, shape, dtype, header.scaling, chosen == frames - 1),
         VoxelGrid(shape, affine),
         findings,
         {"path": str(path), "format": "nifti", "frame": frame},

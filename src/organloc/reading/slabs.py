@@ -46,10 +46,10 @@ class ArraySlabs:
         return self.voxels.dtype
 
     def jobs(self, batches: Batches) -> Jobs:
-        return (partial(take_slices, self.voxels.transpose(self.axes), batch) for batch in batches)
+        return (partial(_take_slices, self.voxels.transpose(self.axes), batch) for batch in batches)
 
 
-def take_slices(stack: np.ndarray, batch: np.ndarray) -> np.ndarray:
+def _take_slices(stack: np.ndarray, batch: np.ndarray) -> np.ndarray:
     """``stack[batch]``, as a view where the slices are neighbours."""
     return stack[batch[0] : batch[-1] + 1] if (np.diff(batch) == 1).all() else stack[batch]
 
@@ -60,6 +60,9 @@ def slices_per_slab(slabs: Slabs, shape: Sequence[int]) -> int:
 
 def for_each_slab(use: Callable[[int, np.ndarray], None], slabs: Slabs, batches: Batches) -> None:
     """Call ``use(number of the batch, slab)`` on all threads. Each holds one slab at a time."""
+    # Once glibc has seen a block this large freed, it reuses the slabs' memory instead of handing it back
+    # to the system after each one. In a new process, those page faults would treble the time.
+    np.empty(24 * SLAB_VOXELS, np.uint8)
     lock = Lock()
     with closing(slabs.jobs(batches)) as jobs:
         numbered = enumerate(jobs)
@@ -100,7 +103,9 @@ def gather(slabs: Slabs, shape: Sequence[int], dtype: np.dtype | None = None) ->
 
 def rescaled_type(stored: np.dtype, slope: float, intercept: float) -> np.dtype:
     whole = stored.kind in "iu" and float(slope).is_integer() and float(intercept).is_integer()
-    return np.dtype(np.int16 if whole and max(abs(slope), abs(intercept)) <= INT16.max else np.float32)
+    return np.dtype(
+        np.int16 if whole and 0 < slope <= INT16.max and INT16.min <= intercept <= INT16.max else np.float32
+    )
 
 
 def rescale(stored: np.ndarray, slope: float, intercept: float) -> np.ndarray:
@@ -108,7 +113,7 @@ def rescale(stored: np.ndarray, slope: float, intercept: float) -> np.ndarray:
 
     May overwrite ``stored``. Values that fall below int16 are padding, and become its lowest.
     """
-    if rescaled_type(stored.dtype, slope, intercept) == np.int16 and slope > 0:
+    if rescaled_type(stored.dtype, slope, intercept) == np.int16:
         slope, intercept = int(slope), int(intercept)
         if int(stored.max()) * slope + intercept <= INT16.max:
             lowest = -((intercept - INT16.min) // slope)

@@ -9,8 +9,8 @@ import numpy as np
 from organloc.errors import Finding, InputError
 from organloc.geometry import Box, VoxelGrid
 from organloc.raster import Raster
-from organloc.reading.blocks import Blocks, block_sums
-from organloc.reading.intensities import hu_shift
+from organloc.reading.blocks import Axis, Blocks, block_sums
+from organloc.reading.intensities import NotCtError, hu_shift
 from organloc.reading.volume import Volume
 from organloc.threads import thread_count, thread_map
 
@@ -53,7 +53,7 @@ def working_labels(volume: Volume) -> Raster:
 def _blocks_of(volume: Volume, spacing: float) -> Blocks:
     grid = volume.grid
     if min(grid.shape) == 1:
-        raise InputError(f"{volume.name} is a single slice, not a volume.")
+        raise NotCtError(f"{volume.name} is a single slice, not a volume.")
     if grid.spacing.min() >= FINEST_SPACING and grid.box.size.max() <= LONGEST_SCAN:
         blocks = Blocks(grid, spacing)
         if (grid.box.size / blocks.grid.spacing).prod() <= MAX_WORKING_VOXELS:
@@ -71,10 +71,11 @@ def _block_means(volume: Volume, blocks: Blocks, *, shift: int) -> tuple[np.ndar
     along = min(stride, 4)
     samples = []
 
-    def means(slab: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
+    def means(slab: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
         rows = np.arange(0, len(slab) * slab.shape[1], stride // along | 1)  # whole, to keep neighbours
         samples.append(slab[rows // slab.shape[1], rows % slab.shape[1], ::along].ravel())
-        sums, count = block_sums(_clamped(slab, shift), sizes, bound=DENSEST), math.prod(sizes)
+        sums = block_sums(_clamped(slab, shift), axes, bound=DENSEST)
+        count = slab.size // sums.size
         return sums if count == 1 else (sums + count // 2) // count
 
     return blocks.shrink(volume.nearest_slabs(), means, np.int16, interpolate=True), np.concatenate(samples)
@@ -97,13 +98,13 @@ def _clamped(slab: np.ndarray, shift: int) -> np.ndarray:
     return values
 
 
-def _commonest(slab: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
-    middle = slab[tuple(slice(size // 2, None, size) for size in sizes)]
-    if math.prod(sizes) == 1:
+def _commonest(slab: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
+    middle = slab[tuple(axis.middles for axis in axes)]
+    if middle.size == slab.size:
         return middle
     labels = np.flatnonzero(np.bincount(slab.astype(np.uint8, copy=False).ravel()))
     # A tie goes to the middle voxel, which favours neither organs nor background.
-    votes = [2 * block_sums(slab == label, sizes, bound=2) + (middle == label) for label in labels.tolist()]
+    votes = [2 * block_sums(slab == label, axes, bound=2) + (middle == label) for label in labels.tolist()]
     return labels[np.argmax(votes, axis=0)]
 
 

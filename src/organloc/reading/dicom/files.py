@@ -61,7 +61,7 @@ class DicomFile:
     def open(self) -> IO[bytes]:
         if self.archive:
             return self.archive.contents.open(self.name)
-        return open(self.name, "rb")  # noqa: PTH123
+        return open(self.name, "rb", buffering=0)  # noqa: PTH123
 
 
 def find_files(paths: Iterable[PathLike], *, nested: bool = True) -> list[DicomFile]:

@@ -16,6 +16,7 @@ LOCALIZER_WORDS = ("LOCALIZER", "SCOUT", "TOPOGRAM", "SURVIEW")
 # Maps computed from CT, by a word of their ImageType or by their RescaleType: perfusion, then spectral.
 DERIVED_MAPS = {"RCBF", "RCBV", "CBF", "CBV", "MTT", "TTP"}
 DERIVED_MAPS |= {"EFF_ATOMIC_NUM", "ELECTRON_DENSITY", "MAT_SPECIFIC", "Z_EFF", "ED", "EDW", "MGML"}
+CT_CLASSES = ("", *(f"1.2.840.10008.5.1.4.1.1.2{kind}" for kind in ("", ".1", ".2")))
 CT_MODALITIES = ("CT", "OT", "")  # converters write "other", or nothing
 
 
@@ -110,7 +111,8 @@ def images_of(file: DicomFile, header: Header) -> list[Image]:
     """The frames of a file: none for a report, a structure set or a DICOMDIR."""
     tags = header.tags
     if header.pixel_start is None:
-        if ("Rows" in tags or "ImageType" in tags) and tags.text("Modality") in ("CT", ""):
+        # A file can end between two attributes, even before it has said what it is.
+        if tags.text("MediaStorageSOPClassUID") in CT_CLASSES and (header.body_start or "Rows" in tags):
             raise DamagedFileError(file, "it has no pixels", tags)
         return []
     shape, count = (tags.integer("Rows"), tags.integer("Columns")), int(tags.number("NumberOfFrames")) or 1

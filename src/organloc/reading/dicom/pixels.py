@@ -5,7 +5,8 @@ from __future__ import annotations
 import io
 import struct
 import zlib
-from typing import IO
+from collections.abc import Sequence
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -21,10 +22,49 @@ CODECS = {  # of imagecodecs, by transfer syntax
     **{f"1.2.840.10008.1.2.4.{number}": "jpeg2k_decode" for number in (90, 91, 201, 202, 203)},
     RLE: "dicomrle_decode",
 }
-FRAME_STARTS = (b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP")  # JPEG, JPEG 2000, JP2
+JPEG_START, JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+FRAME_STARTS = (JPEG_START, b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP")  # then JPEG 2000, bare and boxed
 ITEM_HEADER = struct.Struct("<HHI")
 
 Span = tuple[int, int]  # start and length in bytes
+
+
+class Encoding(NamedTuple):
+    """How an image's stored values stand for real ones."""
+
+    dtype: np.dtype
+    unused_bits: int
+    slope: float
+    intercept: float
+    padding: int | None  # the stored value that marks pixels outside the image, if the file names one
+
+    @classmethod
+    def of(cls, image: Image) -> Encoding:
+        tags = image.tags
+        bits, signed = tags.integer("BitsAllocated", 16), tags.integer("PixelRepresentation")
+        if bits not in (8, 16, 32):
+            raise InputError(f"{image.file} has pixels of {bits} bits, so it is not a CT image.")
+        padding = tags.binary("PixelPaddingValue", "h" if signed else "H")
+        return cls(
+            np.dtype(f"{'i' if signed else 'u'}{bits // 8}"),
+            max(0, bits - (tags.integer("BitsStored") or bits)),
+            tags.number("RescaleSlope") or 1.0,
+            tags.number("RescaleIntercept"),
+            int(padding[0]) if padding else None,
+        )
+
+
+def stored_values(frames: Sequence[tuple[PixelReader, int]], encoding: Encoding) -> np.ndarray:
+    """Frames of one size and encoding, before rescaling, indexed [frame, row, column]."""
+    values = np.empty((len(frames), *frames[0][0].shape), encoding.dtype)
+    for (reader, frame), place in zip(frames, values, strict=True):
+        reader.read_into(place, frame)
+    if encoding.unused_bits and encoding.dtype.kind == "u":  # they may hold an overlay
+        values &= np.iinfo(encoding.dtype).max >> encoding.unused_bits
+    elif encoding.unused_bits:  # or lack the sign
+        values <<= encoding.unused_bits
+        values >>= encoding.unused_bits
+    return values
 
 
 class PixelReader:
@@ -33,24 +73,17 @@ class PixelReader:
     def __init__(self, image: Image) -> None:
         self.file, self.header, self.shape = image.file, image.header, image.shape
         self.count = max(1, len(self.header.frames))
-        tags = self.header.tags
-        bits = tags.integer("BitsAllocated", 16)
-        if bits not in (8, 16, 32):
-            raise InputError(f"{self.file} has pixels of {bits} bits, so it is not a CT image.")
-        self.dtype = np.dtype(f"{'i' if tags.integer('PixelRepresentation') else 'u'}{bits // 8}")
-        self.unused_bits = max(0, bits - (tags.integer("BitsStored") or bits))
-        self.frame_bytes = self.shape[0] * self.shape[1] * self.dtype.itemsize
+        self.frame_bytes = self.shape[0] * self.shape[1] * image.tags.integer("BitsAllocated", 16) // 8
         self.start = self.header.pixel_start or 0
         self.content: bytes | None = None
         try:
             self.content = self._unpacked()
-            self.fragments = self._find_fragments() if self.header.pixel_length == UNDEFINED_LENGTH else None
+            self.fragments = self._find_fragments() if self.header.pixel_length == UNDEFINED_LENGTH else []
         except (*READ_ERRORS, struct.error) as error:
             cause = "its pixels end early" if isinstance(error, struct.error) else error
             raise DamagedFileError(self.file, cause) from None
 
-    def stored(self, frame: int) -> np.ndarray:
-        """One frame's values before rescaling, indexed [row, column]."""
+    def read_into(self, values: np.ndarray, frame: int) -> None:
         if self.fragments and self.header.syntax not in CODECS:
             raise InputError(
                 f"{self.file} is compressed with transfer syntax {self.header.syntax}, which organloc cannot "
@@ -58,15 +91,9 @@ class PixelReader:
             )
         try:
             with self._open() as stream:
-                values = self._decoded(stream, frame) if self.fragments else self._native(stream, frame)
+                (self._decode if self.fragments else self._copy)(stream, frame, values)
         except (*READ_ERRORS, ValueError) as error:  # imagecodecs raises kinds of RuntimeError
             raise DamagedFileError(self.file, f"its pixels cannot be read ({error})") from None
-        if self.unused_bits and self.dtype.kind == "u":  # they may hold an overlay
-            values &= np.iinfo(self.dtype).max >> self.unused_bits
-        elif self.unused_bits:  # or lack the sign
-            values <<= self.unused_bits
-            values >>= self.unused_bits
-        return values
 
     def _open(self) -> IO[bytes]:
         return self.file.open() if self.content is None else io.BytesIO(self.content)
@@ -82,12 +109,12 @@ class PixelReader:
         size = self.start + self.count * self.frame_bytes
         return zlib.decompressobj(-zlib.MAX_WBITS).decompress(content[self.header.body_start :], size)
 
-    def _native(self, stream: IO[bytes], frame: int) -> np.ndarray:
-        values = np.empty(self.shape, self.dtype.newbyteorder(self.header.tags.order))  # type: ignore[arg-type]
+    def _copy(self, stream: IO[bytes], frame: int, values: np.ndarray) -> None:
         stream.seek(self.start + frame * self.frame_bytes)
         if stream.readinto(values) < self.frame_bytes:  # type: ignore[attr-defined]
             raise EOFError("they end early")
-        return values.astype(self.dtype, copy=False)
+        if not values.dtype.newbyteorder(self.header.tags.order).isnative:  # type: ignore[arg-type]
+            values.byteswap(inplace=True)
 
     def _find_fragments(self) -> list[list[Span]]:
         """Where the compressed pieces of each frame are."""
@@ -112,34 +139,19 @@ class PixelReader:
             raise EOFError(f"it holds {len(frames)} of its {self.count} frames")
         return frames
 
-    def _decoded(self, stream: IO[bytes], frame: int) -> np.ndarray:
+    def _decode(self, stream: IO[bytes], frame: int, values: np.ndarray) -> None:
         import imagecodecs
 
-        assert self.fragments
         data = b""
         for start, length in self.fragments[frame]:
             stream.seek(start)
             data += stream.read(length)
         decode = getattr(imagecodecs, CODECS[self.header.syntax])
         if self.header.syntax == RLE:
-            room = bytearray(self.frame_bytes + 2 * self.dtype.itemsize)  # segments may be padded
-            values = np.frombuffer(decode(data, self.dtype, out=room), self.dtype)
+            room = bytearray(self.frame_bytes + 2 * values.itemsize)  # segments may be padded
+            decoded = np.frombuffer(decode(data, values.dtype, out=room), values.dtype)
+        elif data.startswith(JPEG_START) and JPEG_END not in data:
+            raise EOFError("they end early")  # libjpeg would make up the rest
         else:
-            if self.header.syntax not in _JPEG_2000 and b"\xff\xd9" not in data[-64:]:
-                raise EOFError("they end early")  # libjpeg would make up the rest
-            values = decode(data)
-        return values.astype(self.dtype).reshape(self.shape)
-
-
-_JPEG_2000 = {syntax for syntax, codec in CODECS.items() if codec == "jpeg2k_decode"}
-
-
-def rescaling(image: Image) -> tuple[float, float]:
-    """Slope and intercept."""
-    return image.tags.number("RescaleSlope") or 1.0, image.tags.number("RescaleIntercept")
-
-
-def padding_value(image: Image) -> int | None:
-    """The stored value that marks pixels outside the image, if the file names one."""
-    values = image.tags.binary("PixelPaddingValue", "h" if image.tags.integer("PixelRepresentation") else "H")
-    return int(values[0]) if values else None
+            decoded = decode(data)
+        values[:] = decoded.reshape(self.shape)

@@ -170,8 +170,8 @@ def _split(images: list[Image]) -> Iterator[Series]:
         for stack in split_into_stacks(parallel):
             if len(stack.images) > 1:
                 yield replace(_series("volume", stack.images), findings=stack.findings)
-            elif not parallel[0].is_axial and "AXIAL" not in parallel[0].image_type:
-                scouts += stack.images  # its ImageType is lost
+            elif not parallel[0].is_axial and parallel[0].image_type.count("\\") < 2:
+                scouts += stack.images  # the third word of its ImageType, which would say so, is lost
             else:
                 unusable["a single slice, not a volume"] += stack.images
     if scouts:
@@ -227,7 +227,7 @@ def _may_belong(broken: Series, volume: Series, folders: set[str]) -> bool:
     if broken.tags.text("Modality") not in CT_MODALITIES or "LOCALIZER" in broken.tags.text("ImageType"):
         return False
     if broken.uid and volume.uid:
-        return volume.uid.startswith(broken.uid)  # the file may end inside its UID
+        return volume.uid == broken.uid
     return broken.sources[0].folder in folders
 
 

@@ -17,6 +17,7 @@ DEFLATED = "1.2.840.10008.1.2.1.99"
 BIG_ENDIAN = "1.2.840.10008.1.2.2"
 
 KEYWORDS = {
+    0x00020002: "MediaStorageSOPClassUID",
     0x00020010: "TransferSyntaxUID",
     0x00080005: "SpecificCharacterSet",
     0x00080008: "ImageType",
@@ -178,7 +179,7 @@ class _Parser:
                 at += 12 if explicit and vr in _LONG_VRS else 8
                 (length,) = self.long(data, at - 4)
             tag = group << 16 | number
-            if tag in KEYWORDS and length != UNDEFINED_LENGTH:
+            if tag in KEYWORDS and at + length <= len(data):
                 tags[KEYWORDS[tag]] = data[at : at + length]
             elif tag == PIXEL_DATA and not depth:
                 self.header.pixel_start, self.header.pixel_length = at, length

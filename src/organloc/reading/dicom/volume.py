@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from organloc.errors import InputError
+from organloc.reading.dicom.files import DicomFile
 from organloc.reading.dicom.images import Image
-from organloc.reading.dicom.pixels import PixelReader, padding_value, rescaling
+from organloc.reading.dicom.pixels import Encoding, PixelReader, stored_values
 from organloc.reading.dicom.series import Series
 from organloc.reading.dicom.stacks import grid_of
 from organloc.reading.limits import check_shape
@@ -33,18 +35,16 @@ class DicomSlabs:
 
     @cached_property
     def dtype(self) -> np.dtype:
-        scales = set(map(rescaling, self.images))
-        return np.result_type(*{rescaled_type(np.dtype(np.int16), *scale) for scale in scales})
+        encodings = set(map(Encoding.of, self.images))
+        return np.result_type(*{rescaled_type(one.dtype, one.slope, one.intercept) for one in encodings})
 
     def jobs(self, batches: Batches) -> Jobs:
-        reader = None  # of the latest multi-frame file, whose frames are found only once
+        shared: dict[DicomFile, PixelReader] = {}  # so that a multi-frame file's frames are found only once
         for batch in batches:
-            readers = []
-            for image in (self.images[k] for k in batch):
-                if image.header.frames and (reader is None or reader.file != image.file):
-                    reader = PixelReader(image)
-                readers.append((image, reader if image.header.frames else None))
-            yield partial(_read_slab, readers)
+            images = [self.images[k] for k in batch]
+            multi_frame = {image.file: image for image in images if image.header.frames}
+            shared = {file: shared.get(file) or PixelReader(image) for file, image in multi_frame.items()}
+            yield partial(_read_slab, images, shared)
 
 
 def open_series(series: Series, path: Path) -> Volume:
@@ -69,13 +69,17 @@ def slice_headers(volume: Volume) -> list[tuple[Dataset, int]]:
     return [(headers[image.file], image.frame) for image in volume.slabs.images]
 
 
-def _read_slab(readers: list[tuple[Image, PixelReader | None]]) -> np.ndarray:
-    return np.stack([_read_slice(image, reader or PixelReader(image)) for image, reader in readers])
+def _read_slab(images: list[Image], shared: dict[DicomFile, PixelReader]) -> np.ndarray:
+    """Slices of one encoding, as nearly all are, get rescaled together."""
+    parts = []
+    for encoding, alike in groupby(images, Encoding.of):
+        frames = [(shared.get(image.file) or PixelReader(image), image.frame) for image in alike]
+        parts.append(_hounsfield_units(stored_values(frames, encoding), encoding))
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def _read_slice(image: Image, reader: PixelReader) -> np.ndarray:
-    stored, padding = reader.stored(image.frame), padding_value(image)
-    slope, intercept = rescaling(image)
+def _hounsfield_units(stored: np.ndarray, encoding: Encoding) -> np.ndarray:
+    _, _, slope, intercept, padding = encoding
     if padding is None or padding * slope + intercept <= DENSEST_TISSUE:
         return rescale(stored, slope, intercept)
     outside = stored == padding

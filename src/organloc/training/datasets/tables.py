@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -41,7 +42,8 @@ def read_table(path: Path, columns: Mapping[str, Collection[str]], required: Col
     for where, cells in records:
         found = {name: cell.strip() for name, cell in zip(names, cells, strict=False) if name}
         is_header = all(headings.get(_plain(cell)) == name for name, cell in found.items())
-        if is_header or not any(found.values()) or cells[0].lstrip().startswith("#"):
+        is_blank = all(cell.strip("()[]").casefold() in ("", "mm") for cell in found.values())  # or units
+        if is_header or is_blank or cells[0].lstrip().startswith("#"):
             continue
         if any(cell.strip() for cell in cells[len(names) :]):
             raise InputError(f"{where} has more cells than the header. Quote any that hold {delimiter!r}.")
@@ -71,8 +73,8 @@ class Millimetres:
 
 
 def _bare(cell: str) -> str:
-    text = re.sub(r"[\s'\N{RIGHT SINGLE QUOTATION MARK}]", "", cell.casefold()).removesuffix("mm")
-    return re.sub("[\N{MINUS SIGN}\N{EN DASH}]", "-", text)
+    text = re.sub(r"[\s'\N{RIGHT SINGLE QUOTATION MARK}]", "", unicodedata.normalize("NFKC", cell).casefold())
+    return re.sub("[\N{MINUS SIGN}\N{EN DASH}]", "-", text.removesuffix("mm"))
 
 
 def _decimal_mark(text: str) -> str | None:
