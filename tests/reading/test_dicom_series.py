@@ -68,7 +68,7 @@ def test_files_without_a_preamble(tmp_path, ct, clean):
     assert_same(seen(tmp_path), clean)
 
 
-@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
+@pytest.mark.parametrize("syntax", [uid.ImplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian])
 def test_long_headers_and_nested_look_alikes(syntax, tmp_path, ct, clean):
     images = series_of(*ct)
     for image in images:
@@ -305,6 +305,7 @@ def test_a_corrupt_slice_is_read_or_refused_but_never_crashes(syntax, tmp_path):
 def test_damage_to_another_series_does_no_harm(tmp_path, ct, clean):
     other = save(localizer(), write_series(tmp_path, *ct) / "scout.dcm")
     other.write_bytes(other.read_bytes()[:-100])
+    save(localizer(Modality="DX", Rows=5000, Columns=5000), tmp_path / "radiograph.dcm")
     (tmp_path / "notes.dcm").write_text("not an image")
     assert_same(seen(tmp_path), clean)
     assert "file_ignored" in codes(seen(tmp_path))

@@ -63,6 +63,7 @@ FILES = {
     "dicom-jpeg-lossless": partial(write_series, syntax=uid.JPEGLosslessSV1),
     "dicom-jpeg-ls": partial(write_series, syntax=uid.JPEGLSLossless),
     "dicom-jpeg-2000": partial(write_series, syntax=uid.JPEG2000Lossless),
+    "dicom-htj2k": partial(write_series, syntax=uid.HTJ2KLossless),
     "dicom-zip": dicom_zip,
     "enhanced": partial(enhanced, uid.ExplicitVRLittleEndian),
     "enhanced-implicit": partial(enhanced, uid.ImplicitVRLittleEndian),

@@ -12,6 +12,7 @@ from pydicom.filewriter import dcmwrite
 from pydicom.valuerep import format_number_as_ds
 
 ENCODERS = {
+    uid.HTJ2KLossless: lambda a: imagecodecs.htj2k_encode(a, reversible=True),
     uid.JPEGLosslessSV1: lambda a: imagecodecs.jpeg8_encode(a.view("u2"), lossless=True, bitspersample=16),
     uid.JPEGLSLossless: lambda a: imagecodecs.jpegls_encode(a.view("u2")),
     uid.JPEG2000Lossless: lambda a: imagecodecs.jpeg2k_encode(a, codecformat="j2k", reversible=True),

@@ -37,6 +37,8 @@ class Volume:
         self.name: str = self.source.get("path") or "The volume"  # for messages
         _check_grid(grid, self.name)
         self.source |= {"shape": [int(n) for n in grid.shape], "spacing": grid.spacing.round(4).tolist()}
+        if not hasattr(voxels, "jobs"):
+            voxels = np.asarray(voxels)
         self._voxels = voxels if isinstance(voxels, np.ndarray) else None
         if isinstance(voxels, np.ndarray):
             _check_voxels(voxels, grid, self.name)

@@ -113,9 +113,13 @@ def images_of(file: DicomFile, header: Header) -> list[Image]:
     if header.pixel_start is None:
         # A file can end between two attributes, even before it has said what it is.
         if tags.text("MediaStorageSOPClassUID") in CT_CLASSES and (header.body_start or "Rows" in tags):
-            raise DamagedFileError(file, "it has no pixels", tags)
+            raise DamagedFileError(file, "it has no pixels")
         return []
     shape, count = (tags.integer("Rows"), tags.integer("Columns")), int(tags.number("NumberOfFrames")) or 1
+    if (
+        tags.text("Modality").upper() not in CT_MODALITIES
+    ):  # never read, so neither its size nor damage matters
+        return [_image(file, header, 0, tags, shape)]
     check_shape((*shape[::-1], count), file)
     if header.pixel_length != UNDEFINED_LENGTH:
         needed = shape[0] * shape[1] * count * tags.integer("BitsAllocated", 16) // 8
@@ -123,11 +127,11 @@ def images_of(file: DicomFile, header: Header) -> list[Image]:
         if header.syntax != DEFLATED:
             held = min(held, file.size() - header.pixel_start)
         if held < needed:
-            raise DamagedFileError(file, f"it holds {held:,} of {needed:,} bytes of pixels", tags)
+            raise DamagedFileError(file, f"it holds {held:,} of {needed:,} bytes of pixels")
     if not header.frames:
         return [_image(file, header, 0, tags, shape, placed=count == 1)]
     if len(header.frames) != count:
-        raise DamagedFileError(file, f"it describes {len(header.frames)} of its {count} frames", tags)
+        raise DamagedFileError(file, f"it describes {len(header.frames)} of its {count} frames")
     return [_image(file, header, n, _merged(tags, own), shape) for n, own in enumerate(header.frames)]
 
 

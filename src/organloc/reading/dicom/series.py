@@ -107,11 +107,13 @@ def read_records(files: Iterable[DicomFile]) -> list[Record]:
 
 
 def _record(file: DicomFile) -> Record:
+    header = None
     try:
         header = read_header(file)
         return Record(file, header.tags, images_of(file, header)) if header else Record(file, None)
     except InputError as error:
-        return Record(file, error.tags if isinstance(error, DamagedFileError) else Tags(), error=str(error))
+        partial = error.tags if isinstance(error, DamagedFileError) else Tags()
+        return Record(file, header.tags if header else partial, error=str(error))
 
 
 def sort_into_series(records: Iterable[Record]) -> list[Series]:

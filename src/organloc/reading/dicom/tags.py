@@ -11,6 +11,8 @@ import struct
 import zlib
 from dataclasses import dataclass, field
 
+from organloc.reading.limits import MAX_HEADER_BYTES
+
 IMPLICIT = "1.2.840.10008.1.2"
 EXPLICIT = "1.2.840.10008.1.2.1"
 DEFLATED = "1.2.840.10008.1.2.1.99"
@@ -143,7 +145,7 @@ def parse(data: bytes, header: Header, *, whole: bool) -> None:
         at = header.body_start = _Parser(data, header, "<", last_group=2).dataset(at, len(data), header.tags)
         if header.syntax == DEFLATED:
             inflater = zlib.decompressobj(-zlib.MAX_WBITS)
-            data, at = inflater.decompress(data[at:], 16 * len(data)), 0
+            data, at = inflater.decompress(data[at:], MAX_HEADER_BYTES), 0
             whole = inflater.eof
         header.tags.order = ">" if header.syntax == BIG_ENDIAN else "<"
         end = _Parser(data, header, header.tags.order).dataset(at, len(data), header.tags)
