@@ -1,6 +1,7 @@
 """The organs that the bundled models know, and how users may spell a name."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -32,7 +33,7 @@ def canonical_name(text: str) -> str:
     >>> canonical_name("Left Kidney"), canonical_name("gall-bladder")
     ('kidney_left', 'gallbladder')
     """
-    words = re.findall(r"[^\W_]+", text.casefold())
+    words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text).casefold())
     sides = [_SIDE_WORDS[word] for word in words if word in _SIDE_WORDS]
     name = "_".join([word for word in words if word not in _SIDE_WORDS] + sides)
     return _SYNONYMS.get(name, name)

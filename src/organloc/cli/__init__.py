@@ -1,16 +1,21 @@
 """The ``organloc`` command. Each module parses and prints; heavy imports wait until a command runs."""
 
 import sys
+from typing import Annotated
 
 import typer
 
-from organloc.cli import evaluate_ct, locate, train_ct
+from organloc import __version__
 from organloc.cli.audit import audit
 from organloc.cli.crop import crop
+from organloc.cli.demo import demo
+from organloc.cli.evaluate_ct import evaluate_ct
 from organloc.cli.evaluate_scout import evaluate_scout
 from organloc.cli.index import index
+from organloc.cli.locate import locate
 from organloc.cli.scout import scout
 from organloc.cli.simulate import simulate
+from organloc.cli.train_ct import train_ct
 from organloc.cli.train_scout import train_scout
 from organloc.errors import InputError
 
@@ -26,23 +31,37 @@ def _group(help_text: str, *, completion: bool = False) -> typer.Typer:
     )
 
 
-app = _group(
-    "Find organs in CT volumes and scouts. Research software, not a medical device.", completion=True
-)
-train = _group("Train a model on your own data.")
-evaluate = _group("Measure a model against labelled data.")
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"organloc {__version__}")
+        raise typer.Exit
 
-app.command()(scout)
-app.command()(simulate)
-app.command()(audit)
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Those that come before a command."""
+
+
+app = _group(
+    "Find organs in CT volumes and scouts. Research software, not a medical device.\n\n"
+    "Start with `organloc demo`. `organloc COMMAND --help` has examples.",
+    completion=True,
+)
+app.callback()(_options)
+for command in (demo, locate, crop, scout, simulate, audit, index):
+    app.command()(command)
+
+train = _group("Train a model on your own data.")
+train.command("ct")(train_ct)
 train.command("scout")(train_scout)
-evaluate.command("scout")(evaluate_scout)
-app.command()(locate.locate)
-app.command()(crop)
-app.command()(index)
-train.command("ct")(train_ct.train_ct)
-evaluate.command("ct")(evaluate_ct.evaluate_ct)
 app.add_typer(train, name="train")
+
+evaluate = _group("Measure a model against labelled data.")
+evaluate.command("ct")(evaluate_ct)
+evaluate.command("scout")(evaluate_scout)
 app.add_typer(evaluate, name="evaluate")
 
 

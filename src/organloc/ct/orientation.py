@@ -54,8 +54,9 @@ def estimate_upright(
 
 
 def flip_finding(axes: Axes) -> Finding:
+    flips = " and ".join(_FLIPS[axis] for axis in axes)
     message = (
-        f"The header contradicts the anatomy, which fits when flipped {' and '.join(_FLIPS[a] for a in axes)}. "
+        f"The header contradicts the anatomy, which fits when flipped {flips}. "
         "The boxes follow the anatomy; their coordinates and cut sides are those of the header."
     )
     if sides_are_doubtful(axes):

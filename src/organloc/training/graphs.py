@@ -8,9 +8,10 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import onnx
 import torch
+from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
-from organloc.training.ct.network.graphs import _halve_weights
+SMALLEST_HALVED = 256  # weights; fewer are not worth the rounding
 
 
 def exported_graph(
@@ -31,3 +32,12 @@ def exported_graph(
     model = onnx.load_from_string(file.getvalue())
     _halve_weights(model.graph)
     return np.frombuffer(model.SerializeToString(), np.uint8)
+
+
+def _halve_weights(graph: onnx.GraphProto) -> None:
+    """Store weights as float16. The runtime widens them again as it loads the graph."""
+    for weights in graph.initializer:
+        values, name = numpy_helper.to_array(weights), weights.name
+        if values.dtype == np.float32 and values.size >= SMALLEST_HALVED:
+            weights.CopyFrom(numpy_helper.from_array(values.astype(np.float16), f"{name}.half"))
+            graph.node.insert(0, helper.make_node("Cast", [weights.name], [name], to=onnx.TensorProto.FLOAT))

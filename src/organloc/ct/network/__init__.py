@@ -13,8 +13,9 @@ from organloc.models.runtime import open_session
 from organloc.raster import Raster
 from organloc.threads import thread_map
 
-FAINTEST_TRACE = -4.0  # the global logit under which an organ is not looked for
-STRONGEST_EVIDENCE = 6.0  # logits beyond this say no more
+FAINTEST_TRACE = -5.0  # the global logit under which an organ is not looked for
+MOST_LOOKS = 3  # a crop that turns out too small is made again
+STRONGEST_EVIDENCE = 8.0  # logits beyond this say no more
 
 
 class NetworkMethod:
@@ -45,13 +46,16 @@ class NetworkMethod:
         return {self._organs[index]: estimate for index, estimate in estimates if estimate is not None}
 
     def _refine(self, image: Raster, index: int, proposal: Blob) -> Estimate:
-        logits, blob = self._look_closely(image, index, proposal.box)
-        if blob.fills_view and blob.peak > 0:
-            logits, blob = self._look_closely(image, index, blob.box)
+        guess = proposal.box
+        for _ in range(MOST_LOOKS):
+            logits, blob = self._look_closely(image, index, guess)
+            if blob.peak < 0 or not blob.fills_view:
+                break
+            guess = blob.box
         found = logits.cropped(_within(blob.box.grown(2 * logits.spacing), image.box))
         confidence_map = Raster(sigmoid(found.values), found.box)
-        peaks = np.clip([proposal.peak, blob.peak], -STRONGEST_EVIDENCE, STRONGEST_EVIDENCE)
-        return Estimate(blob.box, proposal.box, blob.spread, confidence_map, peaks)
+        evidence = _evidence(proposal, blob, self._typical_sizes[index], image.box)
+        return Estimate(blob.box, proposal.box, blob.spread, confidence_map, evidence)
 
     def _look_closely(self, image: Raster, index: int, guess: Box) -> tuple[Raster, Blob]:
         seen, typical = _within(guess, image.box), self._typical_sizes[index]
@@ -59,6 +63,14 @@ class NetworkMethod:
         hu = image.resampled(crop, [crop_voxels(typical)] * 3, fill=OUTSIDE).values
         logits = Raster(self._local.run(None, {"hu": hu[None], "organ": np.array([index])})[0][0], crop)
         return logits, main_blob(logits, image.box)
+
+
+def _evidence(proposal: Blob, blob: Blob, typical_size: np.ndarray, scan: Box) -> np.ndarray:
+    """Both steps' peaks; and whether the blob is small, which only the edge of the scan excuses."""
+    peaks = np.clip([proposal.peak, blob.peak], -STRONGEST_EVIDENCE, STRONGEST_EVIDENCE)
+    at_edge = (OUTWARD * (scan.walls - blob.box.walls) < 0).any()
+    smallness = np.clip(np.log(typical_size.prod() / (blob.box.size.prod() + 1)) - 1, 0, 4)
+    return np.array([*peaks, at_edge, smallness * (not at_edge)])
 
 
 def _within(box: Box, scan: Box) -> Box:

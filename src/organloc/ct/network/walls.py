@@ -7,6 +7,8 @@ import numpy as np
 from organloc.geometry import Box
 from organloc.raster import Raster
 
+BORDER = 2  # voxels at the edge of a map, where a network is short of context
+
 
 @dataclass(frozen=True, eq=False)
 class Blob:
@@ -15,7 +17,7 @@ class Blob:
     box: Box  # may reach past the edge of the scan
     spread: np.ndarray  # (2, 3): the millimetres over which the map fades at each wall
     peak: float  # the highest logit within the scan
-    fills_view: bool  # it touches the edge of the map, and so may go on beyond it
+    fills_view: bool  # it reaches the border of the map, and so may go on beyond it
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
@@ -38,7 +40,8 @@ def main_blob(logits: Raster, scan: Box) -> Blob:
                 profile[::step], last if side else len(profile) - 1 - last, level
             )
             walls[side, axis] = last + 0.5 + step * reach
-            fills_view |= last in (0, len(profile) - 1)
+            in_the_scan = in_scan[axis].start <= last < in_scan[axis].stop
+            fills_view |= in_the_scan and not BORDER <= last < len(profile) - BORDER
     box = Box.from_walls(logits.box.min + walls * logits.spacing)
     return Blob(box, spread * logits.spacing, peak, fills_view)
 

@@ -1,11 +1,10 @@
 """Fitting presence probabilities and conformal margins on patients that a method never trained on."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 from organloc.ct.estimate import Estimate, Method
 from organloc.ct.model import Calibration
@@ -17,6 +16,7 @@ from organloc.training.ct.phantoms import phantom
 from organloc.training.datasets.case import Dataset, LabelledScan, Reference
 
 COVERAGE = 0.95
+ASSURANCE = 0.8  # the chance that margins from so few patients do reach COVERAGE on new ones
 CUTS_PER_SCAN = 3
 MOST_SCANS = 100
 ENOUGH_BY_PEOPLE = 40  # boxes; with fewer, model-labelled ones set the margins too
@@ -68,7 +68,8 @@ def conformal_margins(errors: Sequence[WallErrors]) -> tuple[float, float]:
     errors = by_people if len(by_people) >= ENOUGH_BY_PEOPLE else errors
     floor = max(float(np.median([error.spread for error in errors])), 1.0)
     scores = sorted(max(float((error.shortfall / (floor + error.spread)).max()), 0.0) for error in errors)
-    return floor, scores[min(math.ceil((len(scores) + 1) * COVERAGE), len(scores)) - 1]
+    rank = int(stats.binom.ppf(ASSURANCE, len(scores), COVERAGE))
+    return floor, scores[min(rank, len(scores) - 1)]
 
 
 def _with_negatives(

@@ -86,6 +86,9 @@ def outcomes_of(
 
 def evaluate_ct(model: CtModel, dataset: Dataset) -> dict[str, Any]:
     """Every figure that ``organloc evaluate ct`` prints, for all cases of ``dataset``."""
+    dataset = dataset.where(lambda case: case.exact_spacing)
+    if not dataset.cases:
+        raise InputError("There is no scan to evaluate on in this split. Try --split all.")
     if not set(dataset.organs) & set(model.organs):
         raise InputError(f"The data set labels none of the model's organs: {', '.join(model.organs)}.")
     outcomes = [

@@ -13,8 +13,6 @@ from organloc.models.loading import method_of
 from organloc.training.ct.calibration import calibrate
 from organloc.training.datasets.case import Dataset
 
-REFIT_SHARE = 0.4  # of the network's steps
-
 
 def train_ct(
     dataset: Dataset,
@@ -45,16 +43,17 @@ def train_ct(
     else:
         if find_spec("torch") is None or find_spec("onnx") is None:
             raise InputError('Training a network needs the train extra: pip install ".[train]" in a clone.')
-        from organloc.training.ct.network.trainer import REFIT_RATE, Effort, NetworkTrainer
+        from organloc.training.ct.network.trainer import Effort, NetworkTrainer
 
-        trainer, effort = NetworkTrainer(training, seed=seed), Effort.default(steps)
-        trainer.fit(training, effort, checkpoints=checkpoints)
-        stored = trainer.stored()
+        # Checkpoints of another data set or other settings must never be taken up.
+        job = _digest(repr((dataset.organs, [(case.id, case.split) for case in dataset.cases], seed, steps)))
+        trainer = NetworkTrainer(
+            training, Effort.default(steps), seed=seed, checkpoints=checkpoints and checkpoints / job
+        )
+        stored = trainer.train(training)
         calibration = calibrate(method_of(stored, METHODS), held_out, seed=seed)
         if refit:
-            effort = replace(effort, steps=max(round(effort.steps * REFIT_SHARE), 1))
-            trainer.fit(dataset, effort, rate=REFIT_RATE, checkpoints=checkpoints and checkpoints / "refit")
-            stored = trainer.stored()
+            stored = trainer.refit(dataset)
     return finished(stored, calibration, dataset if refit else training)
 
 
@@ -67,5 +66,9 @@ def finished(stored: StoredModel, calibration: Calibration, trained_on: Dataset)
 
 
 def patient_digest(patient: str) -> str:
-    """Stands for a patient's id in a model file. Too short to single out one id among all that could be."""
-    return hashlib.sha256(patient.encode()).hexdigest()[:6]
+    """Stands for a patient's id in a model file. The ids themselves stay out of it."""
+    return _digest(patient)[:6]
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

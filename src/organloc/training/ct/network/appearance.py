@@ -20,7 +20,7 @@ ORGAN_HU = {
     "stomach": (5, 220),
     "pancreas": (15, 140),
     "heart": (35, 220),
-    "urinary_bladder": (0, 120),
+    "urinary_bladder": (0, 260),
 }
 
 
@@ -53,11 +53,46 @@ def organ_shifts(pool: ScanPool, place: Placement, rng: np.random.Generator) -> 
 def filling(pool: ScanPool, place: Placement, rng: np.random.Generator) -> Tensor:
     """What takes a removed organ's place: fat, with or without something like loops of bowel."""
     count = len(place.scan)
-    field = smooth_field(count, place.shape, 14, pool.device) - per_sample(
-        pool, rng.uniform(-0.3, 1.6, count)
+    field = smooth_field(count, place.shape, int(rng.integers(5, 16)), pool.device) - per_sample(
+        pool, rng.uniform(-0.3, 1.3, count)
     )
     fat, bowel = (per_sample(pool, rng.uniform(*span, count)) for span in ((-110, -60), (90, 170)))
     return fat + bowel * (field * 4).clamp_(0, 1)
+
+
+def with_lesions(
+    hu: Tensor, share: Tensor, pool: ScanPool, place: Placement, rng: np.random.Generator
+) -> Tensor:
+    """Patches in the wanted organ that stay part of it: tumours, cysts, consolidation, pooled contrast."""
+    count = len(hu)
+    onset = np.where(rng.random(count) < 0.2, rng.uniform(0.4, 1.3, count), 99)
+    patches = (
+        (smooth_field(count, place.shape, 8, pool.device) - per_sample(pool, onset)).mul_(4).clamp_(0, 1)
+    )
+    return torch.lerp(hu, per_sample(pool, 200 * rng.random(count) ** 2), patches * share)
+
+
+def with_surroundings(
+    hu: Tensor, labels: Tensor, view: list[Tensor], pool: ScanPool, rng: np.random.Generator
+) -> Tensor:
+    """Arms beside the body, and a table behind it or, as for a prone patient, in front."""
+    count, (x, y, z) = len(hu), view
+
+    def drawn(low: float, high: float, probability: float = 1.0) -> Tensor:
+        return per_sample(
+            pool, np.where(rng.random(count) < probability, rng.uniform(low, high, count), np.nan)
+        )
+
+    free = (hu < -170) & (labels == 0)
+    arm = torch.hypot(x.abs() - drawn(175, 225, 0.25), y - drawn(-40, 60) - z * drawn(-0.2, 0.2)) / drawn(
+        32, 52
+    )
+    hu = torch.where(
+        free & (arm < 1), torch.where(arm < 0.25, 600.0, torch.where(arm < 0.8, 45.0, -90.0)), hu
+    )
+    towards_table = y * per_sample(pool, rng.choice([-1.0, 1.0], count))
+    table = (towards_table - drawn(120, 170, 0.4) + x**2 * drawn(0, 1e-3)).abs() < drawn(3, 9)
+    return torch.where(free & table, drawn(-600, 150), hu)
 
 
 def vary_scanner(hu: Tensor, pool: ScanPool, place: Placement, rng: np.random.Generator) -> Tensor:
@@ -72,6 +107,10 @@ def vary_scanner(hu: Tensor, pool: ScanPool, place: Placement, rng: np.random.Ge
     hu.addcmul_(hu.clamp(-200, 300), per_sample(pool, sometimes(0.7, -0.15, 0.15, 0)))
     hu.addcmul_(smooth_field(count, place.shape, 4, pool.device), per_sample(pool, sometimes(0.4, 0, 18, 0)))
     hu += per_sample(pool, rng.normal(0, 7, count))
+
+    # Shoulders, and the ends of a cone beam, darken a part of the image.
+    shade = (smooth_field(count, place.shape, 5, pool.device) - 0.3).clamp_(min=0)
+    hu.addcmul_(shade, per_sample(pool, sometimes(0.06, -350, -50, 0)))
 
     voxel = place.size / place.shape
     noise = sometimes(0.6, 0, 60, 0) / np.maximum(voxel.mean(axis=1), 3)

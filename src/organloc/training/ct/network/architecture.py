@@ -1,5 +1,7 @@
 """The networks. They work at half the input's resolution, which is what makes them quick on a CPU."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -43,7 +45,7 @@ class UNet(nn.Module):
 
     def __init__(self, widths: tuple[int, ...], outputs: int, *, conditions: int = 1) -> None:
         super().__init__()
-        steps = list(zip(widths, widths[1:], strict=False))
+        steps = list(pairwise(widths))
         self.stem = Conv(2, widths[0], size=4, stride=2)
         self.down = nn.ModuleList(Conv(fine, coarse, stride=2) for fine, coarse in steps)
         self.encode = nn.ModuleList(Conv(coarse, coarse) for _, coarse in steps)

@@ -14,8 +14,9 @@ from organloc.training.ct.network.rendering import Batch
 VOXELS = (-3, -2, -1)
 EXCLUDED = -30.0  # a logit that never wins a maximum
 # A model's mask often falls short of a person's box, so the rest of the box is hardly background.
-DOUBTED_BACKGROUND = 0.25
+DOUBTED_BACKGROUND = 0.4
 WALL_WEIGHT = 0.25
+PRESENCE_WEIGHT = 0.15
 
 
 def all_organs_loss(
@@ -101,7 +102,9 @@ def _profile_loss(logits: Tensor, target: Tensor, known: Tensor, negatives: Tens
     ):
         missed, invented = wanted * softplus(-predicted), (1 - wanted) * softplus(predicted)
         losses.append((missed + invented * negatives[..., None]).mean(dim=-1))
-    return torch.stack(losses).mean(dim=0) * 2
+    # The strongest voxel of all says whether the organ is there, however little of it there is.
+    presence = cross_entropy(predicted.amax(dim=-1), wanted.amax(dim=-1), reduction="none")
+    return torch.stack(losses).mean(dim=0) * 2 + PRESENCE_WEIGHT * presence
 
 
 def _profiles(values: Tensor) -> tuple[Tensor, ...]:

@@ -26,17 +26,19 @@ class Placement:
     warp: np.ndarray  # (batch,): mm of elastic displacement
     scanned: np.ndarray  # (batch, 2, 3): the walls of the pretended scan, in the view
     field_radius: np.ndarray  # (batch,): of the pretended scan circle
+    padded: np.ndarray  # (batch,): air lies beyond the scan, as in one that was resampled
     removed: np.ndarray  # (batch,): the index of the organ that is painted out, or -1
 
 
 def place_globally(pool: ScanPool, count: int, rng: np.random.Generator) -> Placement:
     """Views of the whole body, at any height."""
-    weights = 0.5 + _appeal(pool).sum(axis=1) ** 0.7
+    appeal = _appeal(pool)
+    weights = 0.02 + (appeal / (appeal.sum(axis=0) + 1e-9)).sum(axis=1)  # rare organs count for more
     scan = rng.choice(len(weights), count, p=weights / weights.sum())
     size = np.tile(np.multiply(GLOBAL_SHAPE, GLOBAL_SPACING), (count, 1))
     extent = pool.extents[scan]
     centre = extent / 2 + rng.uniform(-1, 1, (count, 3)) * (
-        np.maximum(extent - size, 0) * (0.2, 0.2, 0.5) + 30
+        np.maximum(extent - size, 0) * (0.2, 0.2, 0.6) + 30
     )
 
     scanned = np.tile(OUTWARD * FAR, (count, 1, 3))
@@ -51,10 +53,19 @@ def place_globally(pool: ScanPool, count: int, rng: np.random.Generator) -> Plac
 
     scale = np.exp(rng.normal(0, 0.11, (count, 1)) + rng.normal(0, 0.07, (count, 3)))
     organ = rng.integers(len(pool.organs), size=count)
-    removed = _removed(pool, scan, organ, _chance(rng, 0.35, count))
+    removed = _removed(pool, scan, organ, _chance(rng, 0.75, count))
     linear = _rotations(count, rng) * scale[:, None]
     return Placement(
-        GLOBAL_SHAPE, scan, centre, size, linear, rng.uniform(0, 12, count), scanned, radius, removed
+        GLOBAL_SHAPE,
+        scan,
+        centre,
+        size,
+        linear,
+        rng.uniform(0, 12, count),
+        scanned,
+        radius,
+        _chance(rng, 0.2, count),
+        removed,
     )
 
 
@@ -63,7 +74,7 @@ def place_locally(
 ) -> Placement:
     """Crops round each ``organ``, as a global step that errs would place them; some miss it altogether."""
     count, typical = len(organ), typical_sizes[organ]
-    decoy = _chance(rng, 0.07, count)
+    decoy = _chance(rng, 0.1, count)
     weights = np.where(decoy, pool.box_trust[:, organ] + 1e-9, _appeal(pool)[:, organ] + 1e-9).T
     scan = (weights.cumsum(axis=1) > rng.random((count, 1)) * weights.sum(axis=1, keepdims=True)).argmax(
         axis=1
@@ -75,7 +86,16 @@ def place_locally(
     )
 
     scanned = _edges_near(walls, rng)
+    for sample in np.flatnonzero(~decoy & (np.abs(scanned[..., 2]) < FAR / 2).any(axis=1)):
+        part = pool.walls_between(scan[sample], organ[sample], *scanned[sample, :, 2])
+        if part is not None:
+            walls[sample, :, :2] = part
     seen = np.clip(walls, scanned[:, :1], scanned[:, 1:])
+    # Where there is no organ, or a faint one, the global step proposes some small part of the place.
+    removed = _removed(pool, scan, organ, _chance(rng, 0.2, count))
+    partial = _chance(rng, np.where(decoy | (removed >= 0), 0.7, 0.08), count)
+    shares = np.sort(rng.uniform(-0.15, 1.15, (count, 2, 3)), axis=1)
+    seen[partial] = (seen[:, :1] + shares * (seen[:, 1:] - seen[:, :1]))[partial]
     error = (2.5 + 0.03 * typical[:, None]) * rng.standard_t(4, (count, 2, 3)).clip(-6, 6)
     guess = seen + error
     centre, size = guess.mean(axis=1), crop_size(guess[:, 1] - guess[:, 0], typical)
@@ -83,10 +103,20 @@ def place_locally(
     rigid = _chance(rng, 0.15, count)
     linear = _rotations(count, rng) + rng.normal(0, 0.05, (count, 3, 3))
     linear[rigid] = np.eye(3)
-    warp = ~rigid * rng.uniform(0, 0.05, count) * size.mean(axis=1)
-    removed = _removed(pool, scan, organ, _chance(rng, 0.1, count))
+    warp = ~rigid * rng.uniform(0, 0.06, count) * size.mean(axis=1)
     scanned -= centre[:, None]
-    return Placement((voxels,) * 3, scan, centre, size, linear, warp, scanned, np.full(count, FAR), removed)
+    return Placement(
+        (voxels,) * 3,
+        scan,
+        centre,
+        size,
+        linear,
+        warp,
+        scanned,
+        np.full(count, FAR),
+        _chance(rng, 0.1, count),
+        removed,
+    )
 
 
 def _appeal(pool: ScanPool) -> np.ndarray:
@@ -101,7 +131,7 @@ def _edges_near(walls: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     count = len(walls)
     share = np.choose(rng.integers(3, size=(count, 3)), [0, 1, rng.random((count, 3))])
     edge = walls[:, 0] + share * (walls[:, 1] - walls[:, 0]) + rng.normal(0, 8, (count, 3))
-    cuts = rng.random((count, 3)) < (0.03, 0.03, 0.25)
+    cuts = rng.random((count, 3)) < (0.03, 0.03, 0.33)
     keeps_low = rng.random((count, 3)) < 0.5
     depth = np.where(rng.random((count, 3)) < 0.15, rng.uniform(30, 90, (count, 3)), FAR)
     low, high = np.where(keeps_low, edge - depth, edge), np.where(keeps_low, edge, edge + depth)
@@ -117,5 +147,5 @@ def _rotations(count: int, rng: np.random.Generator) -> np.ndarray:
     return Rotation.from_rotvec(rng.normal(0, 1, (count, 3)) * (7, 7, 10), degrees=True).as_matrix()
 
 
-def _chance(rng: np.random.Generator, probability: float, count: int) -> np.ndarray:
+def _chance(rng: np.random.Generator, probability: float | np.ndarray, count: int) -> np.ndarray:
     return rng.random(count) < probability

@@ -1,6 +1,7 @@
 """Training scans held on the training device, with tables of what is known about each organ."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import repeat
 
 import numpy as np
 import torch
@@ -8,8 +9,12 @@ from scipy import ndimage
 
 from organloc.anatomy import REMOVABLE
 from organloc.geometry import SIDES
-from organloc.training.datasets.case import LabelledScan, Reference
+from organloc.training.ct.phantoms import phantom
+from organloc.training.datasets.case import Dataset, LabelledScan, Reference
 
+POOL_VOXELS = 400_000_000  # held at once; a larger data set is drawn from afresh every POOL_STEPS
+POOL_STEPS = 250
+PHANTOM_SHARE = 0.15
 HU_OFFSET = 1024
 MODEL_TRUST = 0.4  # the weight of a model's label, where one by people has 1
 
@@ -38,6 +43,7 @@ class ScanPool:
         self.walls = np.full((*table, 2, 3), np.nan)
         self.cut = np.zeros((*table, 2, 3), bool)
         self.box_trust, self.mask_trust, self.mean_hu = np.zeros((3, *table))
+        self._sections = [_sections(scan, len(organs)) for scan in scans]
         for row, scan in enumerate(scans):
             for column, organ in enumerate(organs):
                 if organ in scan.references:
@@ -54,15 +60,50 @@ class ScanPool:
             inside = scan.hu.values[scan.labels == column + 1]
             self.mean_hu[row, column] = np.median(inside) if inside.size else 0
 
+    def walls_between(self, scan: int, organ: int, bottom: float, top: float) -> np.ndarray | None:
+        """The x and y walls (2, 2) of the part of an organ's mask between two heights, if there is one."""
+        first, last = np.clip(np.array([bottom, top]) / self.spacings[scan, 2] + 0.5, 0, self.shapes[scan, 2])
+        sections = self._sections[scan][organ, int(first) : int(last)]
+        sections = sections[~np.isnan(sections[:, 0, 0])]
+        return np.array([sections[:, 0].min(axis=0), sections[:, 1].max(axis=0)]) if len(sections) else None
+
     def tensor(self, values: np.ndarray) -> torch.Tensor:
         """Copy per-sample numbers to the device without waiting for it."""
         values = np.ascontiguousarray(values, np.float32 if values.dtype.kind == "f" else None)
         return torch.from_numpy(values).to(self.device, non_blocking=True)
 
 
+def pools(
+    dataset: Dataset, device: torch.device, rng: np.random.Generator, *, blur: float = 0
+) -> Iterator[ScanPool]:
+    """The pool for each training step."""
+    while True:
+        scans, voxels = [], 0
+        for index in rng.permutation(len(dataset.cases)):
+            scans.append(dataset.cases[index].load())
+            voxels += scans[-1].labels.size
+            if voxels > POOL_VOXELS:
+                break
+        holds_all = len(scans) == len(dataset.cases)
+        scans += [phantom(dataset.organs, rng) for _ in range(round(len(scans) * PHANTOM_SHARE))]
+        pool = ScanPool(scans, dataset.organs, device, blur=blur)
+        scans.clear()
+        yield from repeat(pool) if holds_all else repeat(pool, POOL_STEPS)
+
+
 def unpacked(voxels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """HU, label and halo."""
     return (voxels & 0xFFF) - HU_OFFSET, (voxels >> 12) & 0xFF, voxels >> 20
+
+
+def _sections(scan: LabelledScan, organs: int) -> np.ndarray:
+    """(organs, slices, 2, 2): the x and y walls of each mask in each slice, or NaN."""
+    walls = np.full((organs, scan.hu.shape[2], 2, 2), np.nan)
+    for z in range(scan.hu.shape[2]):
+        for organ, block in enumerate(ndimage.find_objects(scan.labels[..., z], organs)):
+            if block is not None:
+                walls[organ, z] = [[part.start for part in block], [part.stop for part in block]]
+    return walls * scan.hu.spacing[:2]
 
 
 def _packed(scan: LabelledScan, organs: tuple[str, ...], blur: float) -> np.ndarray:

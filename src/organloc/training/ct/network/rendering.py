@@ -29,8 +29,8 @@ class Batch:
     position: list[Tensor]  # x, y and z in the source scan
 
 
-def render(pool: ScanPool, place: Placement, organ: np.ndarray, rng: np.random.Generator) -> Batch:
-    """Sample the views of ``place``. ``organ`` (batch,) says whose ``share`` is wanted."""
+def render(pool: ScanPool, place: Placement, organ: np.ndarray | None, rng: np.random.Generator) -> Batch:
+    """Sample the views of ``place``. ``organ`` (batch,) says whose ``share`` is wanted, in local views."""
     view = [
         per_sample(pool, place.size[:, axis]) * _unit_axis(place.shape, axis, pool.device)
         for axis in range(3)
@@ -38,14 +38,22 @@ def render(pool: ScanPool, place: Placement, organ: np.ndarray, rng: np.random.G
     position = [_source_position(pool, place, view, axis) for axis in range(3)]
     in_source = _within(position, pool, np.stack([0 * place.centre, pool.extents[place.scan]], axis=1))
 
-    wanted = np.where(organ == place.removed, -1, organ + 1)
+    wanted = (
+        np.full(len(place.scan), -1) if organ is None else np.where(organ == place.removed, -1, organ + 1)
+    )
     hu, share, labels, painted = _interpolate(pool, place, position, wanted, rng)
     hu = torch.lerp(hu, appearance.filling(pool, place, rng), painted)
     labels = labels * (labels != per_sample(pool, place.removed + 1))
 
     in_circle = view[0] ** 2 + view[1] ** 2 < per_sample(pool, place.field_radius**2)
+    scanned, padded = in_source & _within(view, pool, place.scanned), per_sample(pool, place.padded)
+    hu = torch.where(scanned | ~padded, hu, AIR)
+    if organ is None:
+        hu = appearance.with_surroundings(hu, labels, view, pool, rng)
+    else:
+        hu = appearance.with_lesions(hu, share * scanned, pool, place, rng)
     hu = appearance.vary_scanner(torch.where(in_circle, hu, AIR), pool, place, rng)
-    hu = torch.where(in_source & _within(view, pool, place.scanned), hu, OUTSIDE)
+    hu = torch.where(scanned | padded, hu, OUTSIDE)
     taught = place.scanned + np.array([[-EXTRAPOLATION], [EXTRAPOLATION]])
     return Batch(hu, labels, share, in_source & in_circle & _within(view, pool, taught), position)
 
@@ -59,8 +67,8 @@ def _source_position(pool: ScanPool, place: Placement, view: list[Tensor], axis:
     position = per_sample(pool, place.centre[:, axis])
     for other in range(3):
         position = position + per_sample(pool, place.linear[:, axis, other]) * view[other]
-    warp = smooth_field(len(place.scan), place.shape, 5, pool.device)
-    return position.addcmul_(warp, per_sample(pool, place.warp))
+    coarse, fine = (smooth_field(len(place.scan), place.shape, knots, pool.device) for knots in (5, 9))
+    return position.addcmul_(coarse.add_(fine, alpha=0.25), per_sample(pool, place.warp))
 
 
 def _within(position: list[Tensor], pool: ScanPool, walls: np.ndarray) -> Tensor:

@@ -1,6 +1,4 @@
-"""The training loop, and one step of it for each network."""
-
-from collections.abc import Callable, Iterable
+"""One training step of each network: place a batch, render it, and score the answer."""
 
 import numpy as np
 import torch
@@ -13,44 +11,12 @@ from organloc.training.ct.network.placement import place_globally, place_locally
 from organloc.training.ct.network.pool import ScanPool
 from organloc.training.ct.network.rendering import render
 
-LEARNING_RATE = 4e-3
-WEIGHT_DECAY = 0.05
-WARM_UP = 0.02
-# Batches differ by crop size, so the last steps use the averaged normalisation that inference will.
-FROZEN_STATISTICS = 0.75
 NEIGHBOUR_WEIGHT = 0.3
-
-
-def optimise(
-    network: nn.Module,
-    next_loss: Callable[[], Tensor],
-    schedule: Iterable[float],
-    *,
-    rate: float = LEARNING_RATE,
-) -> None:
-    """Take one step for each entry of ``schedule``, which is the share of the training that is done."""
-    matrices = [value for name, value in network.named_parameters() if name.endswith("matrix")]
-    others = [value for name, value in network.named_parameters() if not name.endswith("matrix")]
-    optimisers = (
-        torch.optim.Muon(matrices, weight_decay=WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(others, weight_decay=0.01, betas=(0.9, 0.99), fused=True),
-    )
-    network.train()
-    for done in schedule:
-        if network.training and done > FROZEN_STATISTICS:
-            network.eval()
-        network.zero_grad()
-        next_loss().backward()
-        nn.utils.clip_grad_norm_(network.parameters(), 2.0)
-        for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = rate * min(0.05 + done / WARM_UP, 1, 1.4 * (1 - done) + 0.005)
-            optimiser.step()
-    network.eval()
 
 
 def global_loss(network: GlobalNetwork, pool: ScanPool, count: int, rng: np.random.Generator) -> Tensor:
     place = place_globally(pool, count, rng)
-    batch = render(pool, place, np.zeros(count, int), rng)
+    batch = render(pool, place, None, rng)
     with _half_precision(pool):
         logits = network(batch.hu)
     return all_organs_loss(logits, batch, pool, place)
@@ -63,7 +29,7 @@ def local_loss(
     own_voxels = np.array([crop_voxels(size) for size in typical_sizes])
     voxels = int(rng.choice(own_voxels))
     count = max(2, round(count * (48 / voxels) ** 3))
-    weights = np.where(own_voxels == voxels, 1.0, 0.12)
+    weights = np.where(own_voxels == voxels, 1.0, 0.2)
     organ = rng.choice(len(weights), count, p=weights / weights.sum())
     place = place_locally(pool, organ, typical_sizes, voxels, rng)
     batch = render(pool, place, organ, rng)
@@ -79,7 +45,7 @@ def orientation_loss(
     place = place_globally(pool, count, rng)
     mirrored = rng.random((count, 3)) < 0.5
     place.linear[:] *= np.where(mirrored, -1, 1)[:, None]
-    batch = render(pool, place, np.zeros(count, int), rng)
+    batch = render(pool, place, None, rng)
     with _half_precision(pool):
         logits = network(batch.hu)
     target = np.where(pool.present[place.scan].any(axis=1, keepdims=True), mirrored, 0.5)
