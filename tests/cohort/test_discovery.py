@@ -12,6 +12,8 @@ from support.archives import tiny_scan, torso, write_enhanced, write_nifti, writ
 from support.results import made_result
 
 import organloc
+from organloc.cohort.discovery import Discovery
+from organloc.cohort.journal import open_journal
 from organloc.export.dicom_scouts import write_scouts
 from organloc.reading.example import example_labels, example_volume
 
@@ -155,3 +157,28 @@ def test_a_folder_with_no_scans_is_refused(tmp_path):
         organloc.index(tmp_path)
     with pytest.raises(organloc.InputError, match="There is no folder"):
         organloc.index(tmp_path / "typo")
+
+
+def test_the_work_on_a_flat_folder_grows_in_step_with_it(tmp_path):
+    def survey(jobs):
+        for batch, request in jobs:
+            yield (
+                batch,
+                [{"found": [(f"slices:{path.rpartition('-')[2]}", path) for path in request["paths"]]}],
+            )
+
+    def database_steps(series):
+        folder, steps = tmp_path / str(series), []
+        folder.mkdir()
+        for number in range(10 * series):
+            (folder / f"{number}-{number % series}").touch()
+        with open_journal(None) as journal:
+            journal.database.set_progress_handler(lambda: steps.append(None), 100)
+            discovery = Discovery(journal)
+            discovery.list_files(folder)
+            while discovery.plan_survey():
+                list(discovery.survey(survey))
+            assert len(list(discovery.bundles())) == series
+        return len(steps)
+
+    assert database_steps(100) < 12 * database_steps(10)

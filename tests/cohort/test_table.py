@@ -86,6 +86,17 @@ def test_a_file_that_is_not_ours_is_left_alone(name, tmp_path):
     assert (tmp_path / name).read_text() == "path,error\nyears,of work\n"
 
 
+def test_our_table_is_left_alone_once_a_spreadsheet_has_saved_it(tmp_path):
+    write_nifti(tmp_path / "ct.nii")
+    for table in (tmp_path / "index.parquet", tmp_path / "index.csv") * 2:
+        organloc.index(tmp_path, table)
+    (row,) = csv_rows(table)
+    with table.open("w", newline="") as file:
+        csv.writer(file).writerows([row, {**row, "notes": "checked by me"}.values()])
+    with pytest.raises(organloc.InputError, match="will not be replaced"):
+        organloc.index(tmp_path, table)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -155,8 +155,8 @@ def test_a_crash_in_one_series_of_a_zip_spares_the_others(site, monkeypatch):
             for file in write_series(site.folder / "loose", SeriesNumber=number):
                 archive.write(file, f"{number}/{file.name}")
     (site.folder / "sitecustomize.py").write_text(
-        "import os\nfrom organloc.reading.dicom.pixels import PixelReader as Reader\nstored = Reader.stored\n"
-        "Reader.stored = lambda self, frame: os._exit(9) if self.file.name[0] == '2' else stored(self, frame)"
+        "import os\nfrom organloc.cohort import scans\nopen_volume = scans.open_volume\n"
+        "scans.open_volume = lambda series: os._exit(9) if series.number == 2 else open_volume(series)"
     )
     monkeypatch.syspath_prepend(site.folder)
     rows = organloc.index(site.archive, workers=1).to_pylist()

@@ -13,6 +13,7 @@ import dask.config
 import distributed
 from dask.system import CPU_COUNT
 from distributed.comm import inproc
+from distributed.utils import silence_logging_cmgr
 
 from organloc.cohort import isolation
 from organloc.errors import InputError
@@ -75,7 +76,7 @@ def _replies(future: Any) -> Replies:
     except distributed.KilledWorker:
         return [{"failure": "Every Dask worker that tried it died.", "passing": True}]
     except (distributed.CancelledError, OSError) as error:
-        raise InputError(f"Lost the Dask cluster ({error}). Run the same command again to go on.") from error
+        raise InputError("Lost the Dask cluster. Run the same command again to go on.") from error
     except Exception as error:
         raise InputError(
             f"The cluster cannot run organloc; is it installed on every node? {error!r}"
@@ -97,6 +98,7 @@ def start_workers(scheduler: str | None, count: int | None, timeout: float) -> I
             client = stack.enter_context(distributed.Client(cluster, set_as_default=False))
             stack.callback(isolation.dismiss, team)
         else:
+            stack.enter_context(silence_logging_cmgr(logging.CRITICAL))  # we say what went wrong, once
             client = stack.enter_context(_join(scheduler))
             stack.callback(_dismiss_everywhere, client, team)
         yield Workers(client, team, timeout)

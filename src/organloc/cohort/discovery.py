@@ -25,9 +25,8 @@ from organloc.reading import is_volume_file
 from organloc.reading.dicom.files import is_zip
 
 SAMPLES = 5
-SAMPLED_SIZES = range(
-    12, 4000
-)  # files; a smaller folder is cheap to survey, and a larger is seldom one series
+# In files. A smaller folder is cheap to survey whole, and a larger one is seldom one series.
+SAMPLED_SIZES = range(12, 4000)
 SURVEY_BATCH = 256
 # Never scans. Leaving them out keeps a note or a log beside the slices from counting as a change to them.
 OTHER_ENDINGS = (
@@ -123,9 +122,8 @@ class Discovery:
             return ()
         files = "SELECT folder, name, listing.size, listing.modified, key FROM listing"
         files += " LEFT JOIN headers USING (folder, name) WHERE folder = ?"
-        if count in SAMPLED_SIZES and not self._one(
-            "SELECT count(*) FROM mixed_folders WHERE folder = ?", folder
-        ):
+        is_mixed = self._one("SELECT count(*) FROM mixed_folders WHERE folder = ?", folder)
+        if count in SAMPLED_SIZES and not is_mixed:
             if surveyed < SAMPLES:
                 every = self._sql.execute(f"{files} ORDER BY name", (folder,)).fetchall()
                 samples = (every[n * (count - 1) // (SAMPLES - 1)] for n in range(SAMPLES))
@@ -194,7 +192,7 @@ class Discovery:
         if is_all:
             rows = self._sql.execute(f"{_FILES} WHERE folder = ? ORDER BY name", (key, folder))
         else:
-            rows = self._sql.execute(f"{_FILES} WHERE folder = ? AND key = ?1 ORDER BY name", (key, folder))
+            rows = self._sql.execute(_FILES_OF_KEY, (key, folder))
         return list(map(_File._make, rows))
 
     def _only_key(self, folder: bytes) -> str | None:
@@ -211,6 +209,10 @@ class Discovery:
 _FILES = """
     SELECT ?, folder, name, listing.size, listing.modified, mark, key IS NOT NULL, NULL
     FROM listing LEFT JOIN headers USING (folder, name)"""
+# Left to itself, SQLite goes through the whole of a flat folder once for each series in it.
+_FILES_OF_KEY = """
+    SELECT key, folder, name, size, modified, mark, 1, NULL FROM headers INDEXED BY headers_by_key
+    WHERE key = ? AND folder = ? ORDER BY name"""
 
 
 def _path(folder: bytes, name: bytes) -> str:

@@ -16,6 +16,7 @@ FORMAT = 1
 FORMAT_COLUMN = "organloc_format"
 ENDINGS = (".csv", ".parquet")
 ROWS_AT_ONCE = 256
+LONGEST_HEADER = 2**20  # bytes
 WALLS = [f"{axis}_{end}" for axis in "xyz" for end in ("min", "max")]
 # A spreadsheet takes a cell that starts like this for a formula. An apostrophe in front keeps it text.
 FORMULA_START = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -73,25 +74,30 @@ def _valid(value: Any) -> Any:
 
 
 def check_table_path(path: Path) -> None:
-    """Refuse a name that tells no format, and a file there that is not an index of ours."""
+    """Refuse a name that tells no format, and a file there that is not ours or has been edited."""
     if path.suffix.lower() not in ENDINGS:
         raise InputError(f"Cannot write a table as {path.name!r}. End its name with {' or '.join(ENDINGS)}.")
     if path.is_dir():
         raise InputError(f"Cannot write {path}: it is a folder.")
-    if path.exists() and path.stat().st_size and _columns_of(path)[-1:] != [FORMAT_COLUMN]:
+    if path.exists() and path.stat().st_size and not _is_ours(path):
         raise InputError(
             f"{path} exists and is not a table as organloc wrote it, so it will not be replaced. "
             "Choose another output, or move it away."
         )
 
 
-def _columns_of(path: Path) -> list[str]:
-    from pyarrow import csv, parquet
+def _is_ours(path: Path) -> bool:
+    if _is_csv(path):
+        with path.open("rb") as file:
+            header = file.readline(LONGEST_HEADER)
+        # Spreadsheets and pandas save these names without quotes, so a table with someone's notes is safe.
+        return header.startswith(b'"path",') and header.endswith(f',"{FORMAT_COLUMN}"\n'.encode())
+    from pyarrow import parquet
 
     try:
-        return (csv.open_csv(path).schema if _is_csv(path) else parquet.read_schema(path)).names
-    except (pa.ArrowInvalid, UnicodeDecodeError):
-        return []
+        return parquet.read_schema(path).names[-1:] == [FORMAT_COLUMN]
+    except pa.ArrowInvalid:
+        return False
 
 
 def write_table(table: pa.Table, path: Path) -> None:
