@@ -1,0 +1,133 @@
+"""The cascade: one forest votes for all organs, then each organ's own forest votes where its map is high."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from organloc.ct.estimate import Estimate
+from organloc.ct.forest.evidence import appearance, evidence
+from organloc.ct.forest.features import probe
+from organloc.ct.forest.maps import fast_map
+from organloc.ct.forest.settings import Settings, StepSettings
+from organloc.ct.forest.tissue import tissue_image
+from organloc.ct.forest.trees import Forest
+from organloc.ct.forest.voters import body_points, confident_points, strayed, within
+from organloc.ct.forest.votes import FEWEST_VOTES, Tally, tally
+from organloc.errors import InputError
+from organloc.geometry import Box
+from organloc.models import StoredModel
+from organloc.raster import Raster
+from organloc.threads import thread_map
+
+CHOOSING_SPACINGS = (4.0, 8.0)  # mm, finest and coarsest, of the maps that only choose voxels
+ATLAS_STEPS = 255
+ATLAS_BODY = 0.3  # the level of an atlas that outlines the organ
+
+
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    """Both steps' votes for one organ."""
+
+    rough: Tally
+    fine: Tally
+    confidence_map: Raster
+    appearance: np.ndarray
+
+
+class ForestMethod:
+    def __init__(self, stored: StoredModel) -> None:
+        arrays = stored.arrays
+        try:
+            self.organs: list[str] = list(stored.metadata["organs"])
+            self.settings = Settings.from_dict(stored.metadata["settings"])
+            self.global_forest = Forest.from_arrays(arrays, "global")
+            self.local_forests = {
+                organ: Forest.from_arrays(arrays, f"local{number}")
+                for number, organ in enumerate(self.organs)
+            }
+            self.atlases = dict(zip(self.organs, arrays["atlases"] / np.float32(ATLAS_STEPS), strict=True))
+            self.typical_appearances = dict(zip(self.organs, arrays["appearances"], strict=True))
+        except (KeyError, TypeError, ValueError, IndexError) as error:
+            raise InputError(f"The forest model is damaged ({error}). Train it or copy it again.") from error
+
+    def estimate(self, image: Raster, organs: Sequence[str]) -> dict[str, Estimate]:
+        return {
+            organ: Estimate(
+                box=visible_part(seen.fine.box, self.atlases[organ], image.box),
+                global_box=visible_part(seen.rough.box, self.atlases[organ], image.box),
+                spread=np.hypot(seen.fine.scatter, seen.fine.deviation) / 2,
+                confidence_map=seen.confidence_map,
+                evidence=evidence(
+                    seen.rough, seen.fine, seen.appearance - self.typical_appearances[organ], image.box
+                ),
+            )
+            for organ, seen in self.sightings(image, organs).items()
+        }
+
+    def sightings(self, image: Raster, organs: Sequence[str]) -> dict[str, Sighting]:
+        """Run both steps. An organ whose map lies outside the scan is left out."""
+        tissue = tissue_image(image)
+        rough = global_step(tissue, self.global_forest, self.settings.global_step)
+        if not rough:
+            return {}
+        found = thread_map(lambda organ: self._sight(tissue, organ, rough[self.organs.index(organ)]), organs)
+        return {organ: seen for organ, seen in zip(organs, found, strict=True) if seen}
+
+    def local_step(self, tissue: Raster, organ: str, region: np.ndarray) -> Tally | None:
+        """Let voxels near the points of ``region`` vote; in each further pass, those near the best voters."""
+        step, forest = self.settings.local_step, self.local_forests[organ]
+        rng = np.random.default_rng(0)
+        ballots, votes = [], None
+        for _ in range(self.settings.local_passes):
+            points = within(tissue.box, strayed(region, step.voters, rng))
+            if len(points) < FEWEST_VOTES:
+                break
+            probes = probe(tissue, points, forest.patches, step.spacing)
+            ballots.append((probes.points.T, *forest.predict(probes)))
+            voters, walls, variances, inside = (np.hstack(part) for part in zip(*ballots, strict=True))
+            votes = tally(voters.T, walls, variances, inside, best_share=step.best_share)
+            region = votes.best_voters
+        return votes
+
+    def _sight(self, tissue: Raster, organ: str, rough: Tally) -> Sighting | None:
+        atlas = self.atlases[organ]
+        region = likely_region(atlas, rough, self.settings.voting_threshold, tissue.box)
+        fine = self.local_step(tissue, organ, region)
+        if fine is None:
+            return None
+        confidence = fast_map(atlas, fine.boxes, fine.confidences)
+        return Sighting(rough, fine, confidence, appearance(fine, confidence, tissue))
+
+
+def global_step(tissue: Raster, forest: Forest, step: StepSettings) -> list[Tally]:
+    """The votes of the whole body, for each organ; none if there is no body."""
+    points = body_points(tissue, step.voters, np.random.default_rng(0))
+    if len(points) < FEWEST_VOTES:
+        return []
+    probes = probe(tissue, points, forest.patches, step.spacing)
+    walls, variances, inside = forest.predict(probes)
+    by_organ = (-1, 6, len(points))
+    return [
+        tally(probes.points, own_walls, own_variances, inside, best_share=step.best_share)
+        for own_walls, own_variances in zip(walls.reshape(by_organ), variances.reshape(by_organ), strict=True)
+    ]
+
+
+def likely_region(atlas: np.ndarray, votes: Tally, threshold: float, scan: Box) -> np.ndarray:
+    """The points of the scan where the confidence map of these votes reaches ``threshold``."""
+    spacing = float(np.clip(votes.box.size.min() / 2, *CHOOSING_SPACINGS))
+    return confident_points(fast_map(atlas, votes.boxes, votes.confidences, spacing=spacing), threshold, scan)
+
+
+def visible_part(box: Box, atlas: np.ndarray, scan: Box) -> Box:
+    """The forests find the whole organ's box. The part that a scan shows is narrower, as the atlas tells."""
+    is_cut = np.array([box.walls[0] < scan.min, box.walls[1] > scan.max])
+    if not is_cut.any():
+        return box
+    body = box.min + (np.argwhere(atlas >= ATLAS_BODY * atlas.max()) + 0.5) * box.size / atlas.shape
+    shown = within(scan, body)
+    if not len(shown):
+        return box
+    narrowing = Box.around(shown).walls - Box.around(body).walls
+    return Box.from_walls(box.walls + np.where(is_cut, 0, narrowing))

@@ -1,0 +1,45 @@
+"""Choosing the voxels that vote, or that a forest learns from. All are points of shape (n, 3), in mm."""
+
+import numpy as np
+
+from organloc.geometry import Box
+from organloc.raster import Raster
+
+BODY_SPACING = 12.0  # mm
+BODY_SHADE = 30  # between air and fat
+SCATTER = 10.0  # mm by which chosen voxels stray, so that they see each wall from both sides
+
+
+def body_points(tissue: Raster, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Points in and near tissue. Air far from the body knows nothing."""
+    steps = np.ceil(BODY_SPACING / tissue.spacing).astype(int)
+    cells = np.argwhere(tissue.values[:: steps[0], :: steps[1], :: steps[2]] > BODY_SHADE)
+    return within(tissue.box, strayed(tissue.box.min + (cells * steps + 0.5) * tissue.spacing, count, rng))
+
+
+def confident_points(confidence: Raster, threshold: float, scan: Box) -> np.ndarray:
+    """The centres of the map's voxels that reach ``threshold`` and lie in or near the scan."""
+    cells = np.argwhere(confidence.values >= threshold)
+    return within(scan.grown(SCATTER), confidence.box.min + (cells + 0.5) * confidence.spacing)
+
+
+def strayed(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """``count`` points, drawn evenly from ``points`` and moved a little; none if there are none."""
+    if not len(points):
+        return points
+    drawn = ((np.arange(count) + rng.random()) * len(points) / max(count, 1)).astype(int)
+    return points[drawn] + rng.normal(0, SCATTER, (count, 3))
+
+
+def values_at(raster: Raster, points: np.ndarray) -> np.ndarray:
+    """The value of the voxel nearest to each point."""
+    cells = ((points - raster.box.min) / raster.spacing).astype(int)
+    return raster.values[tuple(np.clip(cells, 0, np.subtract(raster.shape, 1)).T)]
+
+
+def is_within(box: Box, points: np.ndarray) -> np.ndarray:
+    return np.all((points >= box.min) & (points < box.max), axis=1)
+
+
+def within(box: Box, points: np.ndarray) -> np.ndarray:
+    return points[is_within(box, points)]

@@ -1,0 +1,63 @@
+"""One pass over a data set, for all that training must know before it draws voxels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from organloc.errors import InputError
+from organloc.geometry import Box
+from organloc.progress import track
+from organloc.training.ct.forest.atlases import ATLAS_SHAPE, ellipsoid, organ_mask, stretched
+from organloc.training.ct.forest.walls import completed, cut_sides, own_walls
+from organloc.training.datasets.case import Dataset
+
+TRUST = {"people": 1.0, "model": 0.4}
+ABSENT_WORTH = 0.1  # of a scan without the organ, beside one with all its walls
+_ASSUMED_SHAPE_WEIGHT = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    organs: tuple[str, ...]  # those with a box in some case
+    numbers: tuple[int, ...]  # their places in Dataset.organs
+    walls: np.ndarray  # (cases, organs, 2, 3), mm, of the whole organs; guessed where not known
+    is_known: np.ndarray  # (cases, organs, 2, 3)
+    worth: np.ndarray  # (cases, organs): how much each case can teach of each organ
+    patients: np.ndarray  # (cases,), numbered from 0
+    atlases: np.ndarray  # (organs, *ATLAS_SHAPE)
+
+
+def survey(dataset: Dataset) -> Survey:
+    shape = len(dataset.cases), len(dataset.organs)
+    seen, is_cut = np.full((*shape, 2, 3), np.nan), np.zeros((*shape, 2, 3), bool)
+    trust = np.zeros(shape)
+    atlas_weights = np.full(shape[1], _ASSUMED_SHAPE_WEIGHT)
+    atlases = np.zeros((shape[1], *ATLAS_SHAPE))
+    atlases += _ASSUMED_SHAPE_WEIGHT * ellipsoid(Box((0, 0, 0), (1, 1, 1))).values
+    for row, case in enumerate(track(dataset.cases, "Reading boxes and masks")):
+        scan = case.load()
+        for number, name in enumerate(dataset.organs):
+            if not (reference := scan.references.get(name)):
+                continue
+            trust[row, number] = TRUST[reference.box_by]
+            if reference.box:
+                seen[row, number], is_cut[row, number] = reference.box.walls, cut_sides(reference)
+            if reference.mask_by and (mask := organ_mask(scan, name, number)):
+                weight = TRUST[reference.mask_by] * (1e-3 if reference.cut else 1)
+                atlases[number] += weight * stretched(mask)
+                atlas_weights[number] += weight
+
+    numbers = np.flatnonzero(np.isfinite(seen).any(axis=(0, 2, 3)))
+    if not len(numbers):
+        raise InputError("No training scan has a box or a mask of any organ, so there is nothing to learn.")
+    own = own_walls(seen[:, numbers], is_cut[:, numbers])
+    is_known = np.isfinite(own)
+    return Survey(
+        organs=tuple(dataset.organs[number] for number in numbers),
+        numbers=tuple(numbers.tolist()),
+        walls=completed(own, seen[:, numbers]),
+        is_known=is_known,
+        worth=trust[:, numbers] * np.maximum(is_known.mean(axis=(2, 3)), ABSENT_WORTH),
+        patients=np.unique([case.patient for case in dataset.cases], return_inverse=True)[1],
+        atlases=(atlases / atlas_weights[:, None, None, None])[numbers].astype(np.float32),
+    )
