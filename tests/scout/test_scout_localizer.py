@@ -110,8 +110,19 @@ def test_an_organ_beyond_the_image_is_absent():
 def test_views_that_disagree_are_pointed_out():
     lower = {organ: np.subtract(extent, (0, 80)) for organ, extent in LATERAL.items()}
     model = told_model({"ap": told("ap", AP), "lateral": told("lateral", lower)})
-    assert "views_disagree" in codes(analyse(model, pair()))
+    result = analyse(model, pair())
+    assert "views_disagree" in codes(result)
+    assert result.plans["chest"].z_min < -180 < 120 < result.plans["chest"].z_max
     assert "views_disagree" not in codes(analyse(BOTH, pair(ap=(-200, -20))))
+
+
+def test_views_that_share_no_z_axis_are_not_averaged():
+    far = {organ: np.add(extent, (0, 1000)) for organ, extent in LATERAL.items()}
+    model = told_model({"ap": told("ap", AP), "lateral": told("lateral", far)})
+    result = analyse(model, pair(lateral=(800, 1200)))
+    np.testing.assert_array_equal(result["heart"].box.walls, [(-50, np.nan, -60), (80, np.nan, 20)])
+    assert result["heart"].safe_box.max[2] == 40
+    assert {"views_disagree", "one_view"} <= codes(result)
 
 
 def test_margins_go_by_the_views_at_hand():

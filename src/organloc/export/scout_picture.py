@@ -126,7 +126,7 @@ def _radiograph(scout: Scout, panel: _Panel, field: np.ndarray) -> Image.Image:
     grey = grey.resize(_Panel(field, panel.pixel).size, Image.Resampling.BICUBIC)
     haze = np.asarray(grey.filter(ImageFilter.GaussianBlur(HAZE / panel.pixel)), np.float32)
     clearer = np.asarray(grey) - HAZE_REMOVED * haze
-    low, high = np.percentile(clearer, (4, 99.97))
+    low, high = np.percentile(clearer, (2, 99.8))
     image = Image.new("RGB", panel.size)
     image.paste(drawing.grey_image(clearer, low, max(high, low + 1)), (0, round(panel.at(field)[1, 1])))
     return image

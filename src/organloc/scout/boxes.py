@@ -30,6 +30,12 @@ def inside(positions: np.ndarray, extent: np.ndarray) -> np.ndarray:
     return ((positions >= extent[0]) & (positions <= extent[1])).all(axis=-1)
 
 
+def seen_part(shadow: np.ndarray, field: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The part of a (2, 2) extent that is in the image, and which of its walls are the image's edges."""
+    cut = OUTWARD * (field - shadow) <= EDGE_TOLERANCE
+    return np.where(cut, field, shadow), cut
+
+
 def box_from_shadows(
     shadows: Mapping[View, np.ndarray], scouts: Mapping[View, Scout], fields: Mapping[View, np.ndarray]
 ) -> tuple[Box, tuple[str, ...]]:
@@ -41,9 +47,7 @@ def box_from_shadows(
     walls, cut = np.full((2, 3), np.nan), np.zeros((2, 3), bool)
     ends, ends_cut = [], []
     for view, shadow in shadows.items():
-        seen = np.clip(shadow, *fields[view])
-        at_edge = np.abs(seen - fields[view]) <= EDGE_TOLERANCE
-        seen = np.where(at_edge, fields[view], seen)
+        seen, at_edge = seen_part(shadow, fields[view])
         walls[:, ACROSS_AXIS[view]], cut[:, ACROSS_AXIS[view]] = seen[:, 0], at_edge[:, 0]
         ends.append(seen[:, 1])
         ends_cut.append(at_edge[:, 1])

@@ -3,18 +3,20 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 
 from organloc.errors import Finding, InputError
 from organloc.files import PathLike
+from organloc.geometry import OUTWARD
 from organloc.protocols import ProtocolSource
 from organloc.reading.dicom.series import Series
 from organloc.reading.dicom_scouts import ScoutSet, read_scouts
 from organloc.reading.scout import ACROSS_AXIS, Scout, View
 from organloc.results import OrganResult
-from organloc.scout.boxes import box_from_shadows, imaged_extent, inside, views_key
+from organloc.scout.boxes import box_from_shadows, imaged_extent, inside, seen_part, views_key
 from organloc.scout.estimate import ViewEstimate
 from organloc.scout.landmarks import NAMES, SCOUT_ORGANS
 from organloc.scout.model import ScoutModel, load_model
@@ -25,6 +27,7 @@ LUNGS = ("lung_left", "lung_right")
 PRESENT = 0.5  # the confidence from which an organ counts as shown
 UNCALIBRATED_MARGIN = 20.0  # mm, for a model that had too few held-out patients to measure its own
 DISAGREEMENT = (60.0, 30.0)  # mm between the views, at a lung's lower and upper end: more than a breath
+UNRELATED = 100.0  # mm: views that disagree by more share no z axis, and the clearer one, AP, counts alone
 VIEW_NAMES: dict[View, str] = {"ap": "AP", "lateral": "lateral"}
 
 ScoutSource = (
@@ -70,6 +73,9 @@ def result_of(
     fields = {view: imaged_extent(scout) for view, scout in scouts.items()}
     shadows = {view: _shadows(estimate, fields[view]) for view, estimate in estimates.items()}
     disagreement = _disagreement(shadows, fields)
+    if disagreement > UNRELATED:
+        estimates, shadows = {"ap": estimates["ap"]}, {"ap": shadows["ap"]}
+    stretch = (0, 0, disagreement / 2 * (len(shadows) > 1))
     organs = {}
     for organ in model.organs:
         seen = {view: by_organ[organ] for view, by_organ in shadows.items() if organ in by_organ}
@@ -81,7 +87,7 @@ def result_of(
                 "truncated" if cut else "complete",
                 confidence,
                 box,
-                box.grown(margins).grown((0, 0, disagreement / 2)),
+                box.grown(margins).grown(stretch),
                 cut,
             )
         else:
@@ -97,7 +103,10 @@ def result_of(
     plans, plan_findings = plan_scans(organs, scouts, protocols=protocols)
     return ScoutResult(
         organs=organs,
-        findings=(*_view_findings(shadows, fields, disagreement), *plan_findings),
+        findings=(
+            *_view_findings([view for view in shadows if shadows[view]], len(scouts), disagreement),
+            *plan_findings,
+        ),
         source={"views": {view: _described(scout, fields[view]) for view, scout in scouts.items()}},
         model=dict(model.description),
         scouts=dict(scouts),
@@ -163,37 +172,38 @@ def _described(scout: Scout, field: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _view_findings(
-    shadows: Mapping[View, dict[str, np.ndarray]], fields: Mapping[View, np.ndarray], disagreement: float
-) -> list[Finding]:
+def _view_findings(useful: list[View], given: int, disagreement: float) -> list[Finding]:
     """Say where the two views did not both bear on the result."""
-    useful = [view for view in shadows if shadows[view]]
+    findings = []
     if not useful:
-        return [Finding("no_organs", "No lungs or heart were found in these scouts.")]
+        findings.append(Finding("no_organs", "No lungs or heart were found in these scouts."))
+    if disagreement:
+        remedy = (
+            "safe boxes and plans are longer by as much" if len(useful) > 1 else "the AP view alone counts"
+        )
+        message = (
+            f"The two views place an end of the lungs {disagreement:.0f} mm apart in z, so {remedy}. "
+            "Check that they are of one patient, in one position."
+        )
+        findings.append(Finding("views_disagree", message))
     if len(useful) == 1:
         (view,) = useful
-        cause = "was found to show the organs" if len(fields) > 1 else "was given"
         message = (
-            f"Only the {VIEW_NAMES[view]} view {cause}, so {'yx'[ACROSS_AXIS[view]]} is unknown and "
-            f"{'xy'[ACROSS_AXIS[view]]} is not corrected for magnification."
+            f"Only the {VIEW_NAMES[view]} view {'could be used' if given > 1 else 'was given'}, so "
+            f"{'yx'[ACROSS_AXIS[view]]} is unknown and {'xy'[ACROSS_AXIS[view]]} is not corrected for "
+            "magnification."
         )
-        return [Finding("one_view", message)]
-    if disagreement:
-        message = (
-            f"The two views place an end of the lungs {disagreement:.0f} mm apart in z, so safe boxes and "
-            "plans are longer by as much. Check that the views are of one patient, in one position."
-        )
-        return [Finding("views_disagree", message)]
-    return []
+        findings.append(Finding("one_view", message))
+    return findings
 
 
 def _disagreement(shadows: Mapping[View, dict[str, np.ndarray]], fields: Mapping[View, np.ndarray]) -> float:
     """How far apart the views put an end of a lung, if that is too far; else 0."""
-    common = max(field[0, 1] for field in fields.values()), min(field[1, 1] for field in fields.values())
     largest = 0.0
     for lung in LUNGS:
-        ends = [np.clip(by_organ[lung][:, 1], *common) for by_organ in shadows.values() if lung in by_organ]
-        if len(ends) > 1:
-            gaps = np.abs(ends[0] - ends[1])
-            largest = gaps[gaps > DISAGREEMENT].max(initial=largest)
+        seen = [seen_part(each[lung], fields[view]) for view, each in shadows.items() if lung in each]
+        for (one, _), (other, other_cut) in permutations(seen, 2):
+            # A view that the lung runs out of sets no limit to it.
+            beyond = (OUTWARD * (one - other) * ~other_cut)[:, 1]
+            largest = beyond[beyond > DISAGREEMENT].max(initial=largest)
     return float(largest)

@@ -1,6 +1,6 @@
 """The paper's method, end to end."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ from organloc.errors import InputError
 from organloc.models import StoredModel
 from organloc.reading.scout import Scout, View
 from organloc.scout.aam.fitting import HIERARCHY
-from organloc.scout.aam.outlines import landmark_bounds, outline
+from organloc.scout.aam.outlines import landmark_bounds, outline, overhang_inputs
 from organloc.scout.aam.parts import Parts
 from organloc.scout.aam.presence import SECOND_VIEW, evidence_of, organ_confidence
 from organloc.scout.appearance import Appearance, appearance_of
@@ -26,6 +26,7 @@ SURE = 0.95  # below this confidence in the organs, no landmark is presented as 
 class Sighting:
     """One view, searched."""
 
+    scout: Scout
     appearance: Appearance
     candidates: Candidates
 
@@ -65,7 +66,7 @@ class AamMethod:
         indices = VIEW_INDICES[scout.view].start + np.arange(len(found))
         rows = np.concatenate(found)
         return Sighting(
-            appearance, Candidates(np.repeat(indices, list(map(len, found))), rows[:, :2], rows[:, 2])
+            scout, appearance, Candidates(np.repeat(indices, list(map(len, found))), rows[:, :2], rows[:, 2])
         )
 
     def fit(self, sightings: Mapping[View, Sighting]) -> Fit | None:
@@ -92,9 +93,11 @@ class AamMethod:
             own, texture = VIEW_INDICES[view], self.parts.textures["coarse"][view]
             evidence[view] = evidence_of(sighting.appearance, texture, points[own], weights[own])
         if len(evidence) > 1 and min(evidence.values()) + SECOND_VIEW < 0:
-            # One view does not bear the other out. What the fit put into it would be invented.
-            better = max(evidence, key=evidence.__getitem__)
-            return self.estimate_from({better: sightings[better]})
+            # One view does not bear the other out, so it has to make its own case, and beyond doubt.
+            worse, better = sorted(evidence, key=evidence.__getitem__)
+            alone = self.estimate_from({worse: sightings[worse]})
+            sure = {view: estimate for view, estimate in alone.items() if estimate.detected.any()}
+            return self.estimate_from({better: sightings[better]}) | sure
 
         estimates = {}
         for view, sighting in sightings.items():
@@ -108,8 +111,13 @@ class AamMethod:
             estimates[view] = ViewEstimate(points[own], detected, outlines, extents, confidence)
         return estimates
 
-    def extents(self, points: np.ndarray, view: View, seen: Collection[View]) -> dict[str, np.ndarray]:
+    def extents(
+        self, points: np.ndarray, view: View, sightings: Mapping[View, Sighting]
+    ) -> dict[str, np.ndarray]:
         """Each organ's shadow in ``view``. It reaches past the landmarks: lungs run on behind the domes."""
-        name = "joint" if len(seen) > 1 else view
-        overhangs = self.parts.overhangs[name][view] @ self.parts.aams[name].inputs(points, [])
+        name = "joint" if len(sightings) > 1 else view
+        scouts = {each.scout.view: each.scout for each in sightings.values()}
+        overhangs = self.parts.overhangs[name][view] @ overhang_inputs(
+            self.parts.aams[name], points, view, scouts
+        )
         return dict(zip(SCOUT_ORGANS, landmark_bounds(view, points) + overhangs, strict=True))

@@ -58,8 +58,9 @@ def search(appearance: Appearance, detectors: Sequence[Detector]) -> list[np.nda
             closer = detector.fine.scores(fine, fine.windows(0, pixels)) - detector.fine.floors[-1]
             accepted = closer >= 0
             if accepted.any():
-                best = np.average(pixels[accepted], axis=0, weights=closer[accepted] ** 2 + 1e-6)
-                found.append([*appearance.position_of(best), weight])
+                best = np.average(pixels[accepted], axis=0, weights=closer[accepted] + 1e-6)
+                # The wide window knows where along a smooth edge, and the narrow one where across it.
+                found.append([*appearance.position_of((best + to_fine(peak)) / 2), weight])
         return np.reshape(found, (-1, 3))
 
     return thread_map(candidates, detectors)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from organloc.geometry import OUTWARD, SIDES
+from organloc.geometry import OUTWARD
 from organloc.models import StoredModel
 from organloc.progress import track
 from organloc.scout.boxes import views_key
@@ -50,12 +50,14 @@ def margins_of(results: Iterable[tuple[LabelledPair, ScoutResult]]) -> dict[str,
 
 
 def shortfalls_of(pair: LabelledPair, result: ScoutResult) -> dict[str, np.ndarray]:
-    """By organ, (2, 3): how far it reaches past each wall of its box. NaN if unknown, unseen or cut."""
+    """By organ, (2, 3): how far it reaches past each wall of its box. NaN if unknown or unseen.
+
+    No margin can promise to hold an organ that the scouts cut, so those are left out.
+    """
     shortfalls = {}
     for name, organ in result.items():
-        if organ.box is not None and name in pair.boxes:
+        if organ.box is not None and not organ.cut and name in pair.boxes:
             shortfall = OUTWARD * (pair.boxes[name].walls - organ.box.walls)
-            shortfall[np.isin(SIDES, organ.cut)] = np.nan
             if np.isfinite(shortfall).any():
                 shortfalls[name] = shortfall
     return shortfalls

@@ -9,7 +9,7 @@ from organloc.models import StoredModel
 from organloc.progress import track
 from organloc.reading.scout import View
 from organloc.scout.aam.fitting import MODELS, Aam
-from organloc.scout.aam.outlines import landmark_bounds
+from organloc.scout.aam.outlines import landmark_bounds, overhang_inputs
 from organloc.scout.aam.parts import Parts
 from organloc.scout.appearance import appearance_of
 from organloc.scout.boxes import imaged_extent, inside
@@ -54,7 +54,8 @@ def train_aam(pairs: Sequence[LabelledPair], *, seed: int = 0) -> StoredModel:
     }
     overhangs = {
         name: {
-            view: _train_overhangs([pairs[row] for row in rows], completed, aams[name], view) for view in seen
+            view: _train_overhangs([pairs[row] for row in rows], completed, aams[name], view, seen)
+            for view in seen
         }
         for name, (seen, moved) in MODELS.items()
         if seen == moved
@@ -84,16 +85,21 @@ def _check_examples(pairs: Sequence[LabelledPair]) -> None:
         )
         if rare := np.flatnonzero(counts < FEWEST_EXAMPLES).tolist():
             raise InputError(
-                f"Training needs each landmark on some scouts that have at least half of theirs. These {view} "
+                f"Training needs each landmark on some scouts that are at least half marked. These {view} "
                 f"landmarks are too rare: {', '.join(str(index + 1) for index in rare)}. Add patients that "
                 "show them, or a data set of CT scans."
             )
 
 
-def _train_overhangs(pairs: Sequence[LabelledPair], points: np.ndarray, aam: Aam, view: View) -> np.ndarray:
+def _train_overhangs(
+    pairs: Sequence[LabelledPair], points: np.ndarray, aam: Aam, view: View, seen: Sequence[View]
+) -> np.ndarray:
     """(organ, 2, 2, inputs): how far each wall of a shadow lies from the bounds of the organ's landmarks."""
     overhangs = _shadows(pairs, points, view) - landmark_bounds(view, points)
-    inputs = aam.inputs(points, [])
+    scouts = [{each: pair.views[each].scout for each in seen if each in pair.views} for pair in pairs]
+    inputs = np.array(
+        [overhang_inputs(aam, shape, view, given) for shape, given in zip(points, scouts, strict=True)]
+    )
     weights = np.zeros((*overhangs.shape[1:], inputs.shape[1]), np.float32)
     for wall in np.ndindex(overhangs.shape[1:]):
         known = np.isfinite(overhangs[:, *wall])
