@@ -69,15 +69,16 @@ def measure(*arguments: object, cores: int, watch_memory: bool = False) -> Usage
         [sys.executable, *map(str, arguments)],
         env={**os.environ, **ONE_THREAD},
         stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
         preexec_fn=lambda: os.sched_setaffinity(0, allowed),
     )
     while watch_memory and process.poll() is None:
         with suppress(psutil.Error):
             peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children())))
         time.sleep(0.05)
-    if process.wait():
-        sys.exit(f"Failed: {arguments}")
+    said = process.communicate()[1]
+    if process.returncode:
+        sys.exit(said.decode())
     after = os.times()
     cpu = after.children_user + after.children_system - before.children_user - before.children_system
     return Usage(time.perf_counter() - started, cpu, peak / 2**20)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 from organloc.export import drawing
 from organloc.geometry import Box
@@ -11,6 +11,7 @@ from organloc.raster import Raster
 from organloc.results import Result
 
 LONGEST_SIDE = 560  # pixels, for the scan's longest side
+SHORTEST_PANEL = 120  # pixels; a thin slab is padded to make room for the side marks
 WINDOW = (-260, 340)  # HU
 MAP_OPACITY = 0.4
 
@@ -38,6 +39,8 @@ def draw_volume(result: Result) -> Image.Image:
     for view in (CORONAL, SAGITTAL, AXIAL):
         position = busiest_position(result, view.depth)
         panel = draw_view(result, view, position, pixel_mm)
+        room = np.maximum(SHORTEST_PANEL - np.array(panel.size), 0) // 2
+        panel = ImageOps.expand(panel, tuple(room.tolist()))
         drawing.mark_sides(panel, view.name)
         drawing.draw_scale_bar(panel, pixel_mm)
         panels.append((f"{view.name}, {'xyz'[view.depth]} = {position:.0f} mm", panel))
