@@ -53,3 +53,12 @@ def test_the_command_starts_without_numpy():
 def test_the_default_locate_loads_no_heavy_library():
     code = "import organloc, organloc.reading.example as e; organloc.locate(e.example_volume())"
     assert not HEAVY & modules_after(code)
+
+
+def test_onnxruntime_starts_without_its_telemetry(tmp_path, monkeypatch):
+    """Its uploader announces itself with a device id in the home folder."""
+    for name in ("ORT_DISABLE_TELEMETRY", "XDG_CACHE_HOME", "CI"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert "onnxruntime" in modules_after("import organloc.ct.model as m; m.load_model()")
+    assert list(tmp_path.iterdir()) == []

@@ -6,6 +6,7 @@ x grows towards the patient's left, y towards the back, z towards the head.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -126,10 +127,16 @@ class VoxelGrid:
 
     def slices_of(self, box: Box) -> tuple[slice, ...]:
         """The smallest block of this grid's voxels that covers ``box``."""
-        low, high = Box.around(self.world_to_index(box.corners)).walls + 0.5
-        start = np.clip(np.floor(low + FACE_TOLERANCE), 0, np.subtract(self.shape, 1))
-        stop = np.clip(np.ceil(high - FACE_TOLERANCE), start + 1, self.shape)
-        return tuple(slice(int(first), int(last)) for first, last in zip(start, stop, strict=True))
+        return covering_slices(Box.around(self.world_to_index(box.corners)).walls + 0.5, self.shape)
+
+
+def covering_slices(faces: np.ndarray, shape: tuple[int, ...]) -> tuple[slice, ...]:
+    """The voxels between ``faces`` (2, 3), counted from the grid's first face; never none."""
+    block = []
+    for low, high, length in zip(*faces.tolist(), shape, strict=True):
+        start = min(max(math.floor(low + FACE_TOLERANCE), 0), length - 1)
+        block.append(slice(start, min(max(math.ceil(high - FACE_TOLERANCE), start + 1), length)))
+    return tuple(block)
 
 
 def _extrapolate(x: np.ndarray, known_x: np.ndarray, known_y: np.ndarray) -> np.ndarray:

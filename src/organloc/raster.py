@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from organloc.geometry import Box, VoxelGrid
+from organloc.geometry import Box, VoxelGrid, covering_slices
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +23,7 @@ class Raster:
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
 
-    @property
+    @cached_property
     def spacing(self) -> np.ndarray:
         return self.box.size / self.shape
 
@@ -44,9 +45,13 @@ class Raster:
         """The voxel centres along one axis, in millimetres."""
         return self.box.min[axis] + (np.arange(self.shape[axis]) + 0.5) * self.spacing[axis]
 
+    def slices_of(self, box: Box) -> tuple[slice, ...]:
+        """The smallest block of voxels that covers ``box``."""
+        return covering_slices((box.walls - self.box.min) / self.spacing, self.shape)
+
     def cropped(self, box: Box) -> Raster:
         """A view of the voxels that cover ``box``."""
-        block = self.grid.slices_of(box)
+        block = self.slices_of(box)
         faces = [[part.start for part in block], [part.stop for part in block]]
         return Raster(self.values[block], Box.from_walls(self.box.min + faces * self.spacing))
 

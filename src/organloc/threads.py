@@ -28,3 +28,12 @@ def thread_map(function: Callable[[Item], Outcome], items: Iterable[Item]) -> li
         return list(map(function, items))
     with ThreadPoolExecutor(thread_count()) as pool:
         return list(pool.map(function, items))
+
+
+def both(aside: Callable[[], Item], here: Callable[[], Outcome]) -> tuple[Item, Outcome]:
+    """Do two jobs at once, if there is more than one thread."""
+    if thread_count() == 1:
+        return aside(), here()
+    with ThreadPoolExecutor(1) as pool:
+        first, second = pool.submit(aside), here()
+        return first.result(), second

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from organloc.raster import Raster
 from organloc.reading import open_volume
 from organloc.reading.working_image import working_image
 from organloc.results import OrganResult, Result
+from organloc.threads import both
 
 PRESENT = 0.5
 SAME_BLOB_IOU = 0.3
@@ -51,11 +53,10 @@ def locate(
     ``organs`` narrows the search. ``series`` and ``frame`` choose among several in one input.
     Raises ``InputError`` if the input cannot be used.
     """
-    loaded = load_model(method, model)
+    volume = open_volume(source, series=series, frame=frame)
+    loaded, working = both(partial(load_model, method, model), partial(working_image, volume))
     wanted = [organs] if isinstance(organs, str) else organs or loaded.organs
     names = list(dict.fromkeys(match_name(name, loaded.organs) for name in wanted))
-    volume = open_volume(source, series=series, frame=frame)
-    working = working_image(volume)
     analysis = analyse(loaded, working.hu, volume.grid, names)
     findings: tuple[Finding, ...] = working.findings
     if analysis.mirrored_axes:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,13 @@ from organloc.geometry import Box
 from organloc.models import bundled_path, read_model
 from organloc.models.runtime import open_session
 from organloc.raster import Raster
+from organloc.threads import both
 
 Axes = tuple[int, ...]
 
 SUSPICION = 0.5  # the orientation network's logit from which a mirrored axis is tried out
-CERTAINTY = 3.0
+CERTAINTY = 3.0  # and from which any gain in fit is enough
+USUAL_MARGIN = 10.0  # mm
 SIDE_DOUBT = 0.5  # the most confidence that a left or right organ gets when the sides cannot be told
 _FLIPS = ("left to right", "back to front", "upside down")
 
@@ -41,11 +43,12 @@ def estimate_upright(
 
     A flip needs two opinions: that of the orientation network, and that the organs then fit better.
     """
-    logits = mirror_logits(image)
+    logits, as_given = both(partial(mirror_logits, image), partial(model.method.estimate, image, organs))
     axes = tuple(np.flatnonzero(logits > SUSPICION).tolist())
     if not axes:
-        return model.method.estimate(image, organs), ()
-    as_given = model.method.estimate(image, model.organs)
+        return as_given, ()
+    if len(organs) < len(model.organs):
+        as_given = model.method.estimate(image, model.organs)
     flipped = model.method.estimate(Raster(np.flip(image.values, axes), image.box), model.organs)
     gain = _fit(model, flipped) - _fit(model, as_given)
     if gain <= 0 or (gain < 0.5 and logits.max() < CERTAINTY):
@@ -71,9 +74,11 @@ def sides_are_doubtful(axes: Axes) -> bool:
 
 def _fit(model: CtModel, estimates: dict[str, Estimate]) -> float:
     """About the number of organs found, each counting for less the vaguer its walls are."""
-    floor = model.calibration.margin_floor
+    calibration = model.calibration
     return sum(
-        max(2 * model.calibration.confidence(estimate) - 1, 0) * 2 * floor / (floor + estimate.spread.mean())
+        max(2 * calibration.confidence(estimate) - 1, 0)
+        * 2
+        / (1 + calibration.margins(estimate).mean() / USUAL_MARGIN)
         for estimate in estimates.values()
     )
 

@@ -24,9 +24,8 @@ class NetworkMethod:
     def __init__(self, stored: StoredModel) -> None:
         self._organs = stored.metadata["organs"]
         self._typical_sizes = np.array(stored.metadata["typical_sizes"])
-        self._global, self._local = thread_map(
-            open_session, (stored.arrays["global"], stored.arrays["local"])
-        )
+        self._global = open_session(stored.arrays["global"])
+        self._local = open_session(stored.arrays["local"])
 
     def estimate(self, image: Raster, organs: Sequence[str]) -> dict[str, Estimate]:
         view = global_view(image)

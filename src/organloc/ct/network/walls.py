@@ -29,7 +29,7 @@ def main_blob(logits: Raster, scan: Box) -> Blob:
     in_scan = _slices_within(logits, scan)
     peak = float(logits.values[in_scan].max())
     level = min(0.5, sigmoid(np.float32(peak)) / 2)
-    block = _heaviest_block(logits.values, in_scan, np.log((level + 1e-9) / (1 - level)))
+    block = _heaviest_block(logits.values, in_scan, min(np.log((level + 1e-9) / (1 - level)), peak))
 
     walls, spread, fills_view = np.empty((2, 3)), np.empty((2, 3)), False
     for axis, run in enumerate(block):
@@ -48,7 +48,7 @@ def main_blob(logits: Raster, scan: Box) -> Blob:
 
 def _slices_within(raster: Raster, box: Box) -> tuple[slice, ...]:
     """The voxels centred within ``box``."""
-    return raster.grid.slices_of(box.grown(-np.minimum(raster.spacing, box.size * 0.99) / 2))
+    return raster.slices_of(box.grown(-np.minimum(raster.spacing, box.size * 0.99) / 2))
 
 
 def _others(axis: int) -> tuple[int, ...]:
@@ -57,13 +57,24 @@ def _others(axis: int) -> tuple[int, ...]:
 
 def _heaviest_block(logits: np.ndarray, within: tuple[slice, ...], threshold: float) -> tuple[slice, ...]:
     """Narrow ``within`` until no empty plane parts it. Much quicker than labelling components."""
-    above, block = logits >= min(threshold, logits[within].max()), list(within)
-    for axis in (2, 0, 1, 2, 0):
-        counts = np.count_nonzero(above[tuple(block)], axis=_others(axis))
-        edges = np.flatnonzero(np.diff(counts > 0, prepend=False, append=False)).reshape(-1, 2)
-        start, stop = block[axis].start + edges[np.add.reduceat(counts, edges[:, 0]).argmax()]
-        block[axis] = slice(start, stop)
-    return tuple(block)
+    above, block = (logits >= threshold).view(np.uint8), list(within)
+    while True:
+        part = above[tuple(block)]
+        across = part.sum(axis=0, dtype=np.uint16)
+        counts = (
+            np.array([np.count_nonzero(plane) for plane in part]),
+            across.sum(axis=1),
+            across.sum(axis=0),
+        )
+        for axis in (2, 0, 1):
+            filled = np.flatnonzero(counts[axis])
+            runs = np.split(filled, np.flatnonzero(filled[1:] - filled[:-1] > 1) + 1)
+            run = max(runs, key=lambda run: counts[axis][run].sum()) + block[axis].start
+            block[axis] = slice(run[0], run[-1] + 1)
+            if len(runs) > 1:
+                break
+        else:
+            return tuple(block)
 
 
 def _fading(profile: np.ndarray, last: int, level: float) -> tuple[float, float]:

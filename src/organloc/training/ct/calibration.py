@@ -16,7 +16,8 @@ from organloc.training.ct.phantoms import phantom
 from organloc.training.datasets.case import Dataset, LabelledScan, Reference
 
 COVERAGE = 0.95
-ASSURANCE = 0.8  # the chance that margins from so few patients do reach COVERAGE on new ones
+ASSURANCE = 0.7  # the chance that margins from so few patients do reach COVERAGE on new ones
+FLOOR_SHARE = 0.25  # of the median spread: even the surest wall gets some margin
 CUTS_PER_SCAN = 3
 MOST_SCANS = 100
 ENOUGH_BY_PEOPLE = 40  # boxes; with fewer, model-labelled ones set the margins too
@@ -66,7 +67,7 @@ def conformal_margins(errors: Sequence[WallErrors]) -> tuple[float, float]:
     """The floor and factor of ``Calibration``, pooled over organs, for a box to hold ``COVERAGE`` of them."""
     by_people = [error for error in errors if error.by_people]
     errors = by_people if len(by_people) >= ENOUGH_BY_PEOPLE else errors
-    floor = max(float(np.median([error.spread for error in errors])), 1.0)
+    floor = max(FLOOR_SHARE * float(np.median([error.spread for error in errors])), 1.0)
     scores = sorted(max(float((error.shortfall / (floor + error.spread)).max()), 0.0) for error in errors)
     rank = int(stats.binom.ppf(ASSURANCE, len(scores), COVERAGE))
     return floor, scores[min(rank, len(scores) - 1)]
