@@ -23,7 +23,8 @@ def show_progress() -> Iterator[None]:
         progress.TextColumn("{task.fields[rate]}"),
         progress.TimeRemainingColumn(elapsed_when_finished=True),
     )
-    with progress.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as display:
+    console = Console(stderr=True)
+    with progress.Progress(*columns, console=console, redirect_stdout=False, refresh_per_second=2) as display:
         token = _display.set(display)
         try:
             yield

@@ -52,7 +52,7 @@ class Raster:
     def cropped(self, box: Box) -> Raster:
         """A view of the voxels that cover ``box``."""
         block = self.slices_of(box)
-        faces = [[part.start for part in block], [part.stop for part in block]]
+        faces = np.array([(part.start, part.stop) for part in block]).T
         return Raster(self.values[block], Box.from_walls(self.box.min + faces * self.spacing))
 
     def resampled(self, box: Box, shape: ArrayLike, *, fill: float = 0.0) -> Raster:

@@ -120,3 +120,11 @@ def test_an_absent_organ_or_an_unknown_format_is_refused_with_no_file(tmp_path):
         ran = CliRunner().invoke(app, ["crop", str(ct), "--organ", "liver", "-o", str(tmp_path / output)])
         assert message in str(ran.exception)
     assert list(tmp_path.iterdir()) == [ct]
+
+
+def test_a_scan_too_large_to_hold_gives_the_same_crop(files, monkeypatch):
+    held = organloc.crop(files[0], "spleen").volume
+    monkeypatch.setattr("organloc.export.cropping.MOST_VOXELS_HELD", 0)
+    monkeypatch.setattr(Volume, "load", None)
+    streamed = organloc.crop(files[0], "spleen").volume
+    np.testing.assert_array_equal(streamed.slabs.voxels, held.slabs.voxels)

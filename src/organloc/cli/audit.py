@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -18,9 +17,9 @@ def audit(
     protocol: Annotated[
         str, typer.Option(metavar="NAME", help="chest, cardiac, upper_abdomen, or one from --protocols.")
     ],
-    protocols: Annotated[Path | None, typer.Option(help="A TOML file of your own protocols.")] = None,
+    protocols: common.ProtocolsOption = None,
     as_json: common.JsonOption = False,
-    method: Annotated[str | None, typer.Option(metavar="forest|network", help="How to find organs.")] = None,
+    method: common.CtMethodOption = None,
     model: common.ModelOption = None,
     series: common.SeriesOption = None,
     frame: common.FrameOption = None,
@@ -28,7 +27,7 @@ def audit(
     """Measure how far a scan ran past its target, or fell short.
 
     \b
-    organloc audit ct.nii.gz --protocol chest
+      organloc audit ct.nii.gz --protocol chest
     """
     from organloc.ct.audit import audit
 

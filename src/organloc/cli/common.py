@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Sequence
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +16,16 @@ from organloc.errors import Finding, InputError
 if TYPE_CHECKING:
     from organloc.results import OrganResults
 
+
+class CtMethod(StrEnum):
+    network = "network"
+    forest = "forest"
+
+
+CtMethodOption = Annotated[
+    CtMethod | None, typer.Option(help="The network (default), or the paper's forest.")
+]
+ProtocolsOption = Annotated[Path | None, typer.Option(help="A TOML file of your own scan protocols.")]
 CtArgument = Annotated[
     Path,
     typer.Argument(metavar="CT", help="A DICOM folder, zip or slice, or a NIfTI, NRRD or MetaImage file."),

@@ -22,7 +22,7 @@ def crop(
         list[Path] | None,
         typer.Option("--with", metavar="FILE", help="A label map on the same grid to cut alike. Repeatable."),
     ] = None,
-    method: Annotated[str | None, typer.Option(metavar="forest|network", help="How to find organs.")] = None,
+    method: common.CtMethodOption = None,
     model: common.ModelOption = None,
     series: common.SeriesOption = None,
     frame: common.FrameOption = None,

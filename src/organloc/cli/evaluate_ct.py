@@ -7,7 +7,6 @@ from typing import Annotated, Any
 import typer
 
 from organloc.cli import common
-from organloc.cli.locate import Method
 from organloc.cli.train_ct import DatasetArgument, OrgansOption
 from organloc.progress import show_progress
 
@@ -40,7 +39,7 @@ class Split(StrEnum):
 
 def evaluate_ct(
     dataset: DatasetArgument,
-    method: Annotated[Method | None, typer.Option(help="Which bundled model to measure.")] = None,
+    method: common.CtMethodOption = None,
     model: common.ModelOption = None,
     organs: OrgansOption = None,
     split: Annotated[

@@ -19,7 +19,7 @@ def index(
         Path | None, typer.Option(metavar="FILE.html", help="Also write a review page.")
     ] = None,
     protocol: Annotated[str | None, typer.Option(metavar="NAME", help="Add this protocol's audit.")] = None,
-    protocols: Annotated[Path | None, typer.Option(help="A TOML file of your own protocols.")] = None,
+    protocols: common.ProtocolsOption = None,
     crop: Annotated[
         list[str] | None, typer.Option(metavar="ORGAN", help="Write a crop of each scan. Repeatable.")
     ] = None,
@@ -45,7 +45,7 @@ def index(
         float, typer.Option(metavar="SECONDS", help="Give up on a scan after this long.")
     ] = 300,
     retry: Annotated[bool, typer.Option("--retry", help="Try the scans that failed before again.")] = False,
-    method: Annotated[str | None, typer.Option(metavar="forest|network", help="How to find organs.")] = None,
+    method: common.CtMethodOption = None,
     model: common.ModelOption = None,
     scout_model: Annotated[Path | None, typer.Option(help="A model from `organloc train scout`.")] = None,
 ) -> None:

@@ -1,6 +1,5 @@
 """``organloc locate``."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -10,16 +9,9 @@ from organloc.cli import common
 from organloc.export import DEFAULT_KINDS, KINDS, export_result, match_kinds
 
 
-class Method(StrEnum):
-    network = "network"
-    forest = "forest"
-
-
 def locate(
     ct: common.CtArgument,
-    method: Annotated[
-        Method | None, typer.Option(help="The network (default), or the paper's forest.")
-    ] = None,
+    method: common.CtMethodOption = None,
     organ: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Look only for this organ. Repeat for more.")
     ] = None,

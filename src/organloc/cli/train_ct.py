@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from organloc.cli import common
-from organloc.cli.locate import Method
+from organloc.cli.common import CtMethod
 from organloc.progress import show_progress
 
 DatasetArgument = Annotated[
@@ -25,8 +25,8 @@ def train_ct(
     dataset: DatasetArgument,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
     method: Annotated[
-        Method, typer.Option(help="The forest takes minutes; the network needs torch.")
-    ] = Method.forest,
+        CtMethod, typer.Option(help="The forest takes minutes; the network needs torch.")
+    ] = CtMethod.forest,
     organs: OrgansOption = None,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same model.")] = 0,
     refit: Annotated[
@@ -49,9 +49,9 @@ def train_ct(
       organloc train ct data/ -o model.npz --organ liver --organ aorta
       organloc locate scan/ --model model.npz
     """
-    if search and method is Method.network:
+    if search and method is CtMethod.network:
         raise typer.BadParameter("only the forest has a parameter search.", param_hint="--search")
-    if steps and method is Method.forest:
+    if steps and method is CtMethod.forest:
         raise typer.BadParameter("it is for --method network.", param_hint="--steps")
     common.check_model_output(output, "ct")
 

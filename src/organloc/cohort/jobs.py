@@ -1,7 +1,6 @@
 """What a child process does with a request: survey headers, or sort a bundle into scans and index each."""
 
 import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,8 +16,6 @@ from organloc.reading.dicom.files import DicomFile, find_files, is_zip
 from organloc.reading.dicom.series import Record, Series, read_records, sort_into_series
 
 Step = Callable[[], dict[str, Any]]
-
-SHORTEST_NAME = 3  # letters; a shorter part of a patient's name would match by chance
 
 
 def steps_of(job: str, paths: list[str], **options: Any) -> list[Step]:
@@ -75,16 +72,4 @@ def _identity(scan: Scan) -> dict[str, Any]:
     described = scan.series.describe()
     if scan.kind == "scout":  # `organloc scout` takes files, not a series
         described["series"] = None
-    return cells | described | {"series_description": _without_patient(scan.series) or None}
-
-
-def _without_patient(series: Series) -> str:
-    """The description, which staff type by hand, with the patient's name and id blanked out."""
-    words = [series.tags.prose("PatientID"), *re.split(r"[\^=\s,]+", series.tags.prose("PatientName"))]
-    description = series.description
-    for word in words:
-        if len(word) >= SHORTEST_NAME or not word.isascii():
-            description = re.sub(
-                rf"(?<![a-z]){re.escape(word)}(?![a-z])", "…", description, flags=re.IGNORECASE
-            )
-    return description
+    return cells | described

@@ -81,7 +81,11 @@ def _reason_to_skip(scan: Scan, error: Exception) -> str | None:
 def _index_volume(scan: Scan, settings: Settings) -> dict[str, Any]:
     volume = open_volume(scan.series or scan.path)
     watched = [] if scan.series else [file for file in volume.files if file != scan.path]
-    result = locate(volume.load() if settings.crops else volume, method=settings.method, model=settings.model)
+    if settings.crops:
+        from organloc.export.cropping import for_cropping
+
+        volume = for_cropping(volume)
+    result = locate(volume, method=settings.method, model=settings.model)
     cells, findings = rows.volume_cells(result), list(result.findings)
     if settings.protocol:
         audited = audit(result, settings.loaded_protocols[settings.protocol])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -16,12 +17,13 @@ from organloc.export.batch import FindingHandler, report, write_together
 from organloc.export.nifti import evened, uneven_findings, write_nifti
 from organloc.files import PathLike
 from organloc.geometry import Box, VoxelGrid
-from organloc.reading import read_volume
+from organloc.reading import open_volume, read_volume
 from organloc.reading.volume import Volume
 from organloc.results import Result
 
 NIFTI_ENDINGS = (".nii.gz", ".nii")
 ITK_ENDINGS = (".nrrd", ".mha")
+MOST_VOXELS_HELD = 512 * 512 * 400
 SAME_GRID_VOXELS = 0.1  # how far the corners of two grids may lie apart, for the rounding in their headers
 
 
@@ -71,9 +73,14 @@ def crop(
     names = [organs] if isinstance(organs, str) else list(organs)
     paths = [companions] if isinstance(companions, str | os.PathLike) else companions
     others = {Path(path): read_volume(path) for path in paths}
-    volume = read_volume(source, series=series, frame=frame)
+    volume = for_cropping(open_volume(source, series=series, frame=frame))
     result = locate(volume, method=method, organs=names or None, model=model)
     return crop_located(volume, result, names, margin=margin, companions=others)
+
+
+def for_cropping(volume: Volume) -> Volume:
+    """Keep a scan in memory, so that it is read once, unless it is too large for that."""
+    return volume.load() if math.prod(volume.grid.shape) <= MOST_VOXELS_HELD else volume
 
 
 def crop_located(
@@ -116,7 +123,7 @@ def _cut(volume: Volume, block: tuple[slice, ...]) -> Volume:
     if grid.slice_steps is not None:
         shift[2, 3] = grid.slice_steps[block[2].start]
         steps = grid.slice_steps[block[2]] - shift[2, 3]
-    voxels = np.array(volume.voxels[block])
+    voxels = volume.block(block)
     cut = VoxelGrid(voxels.shape, grid.affine @ shift, steps if voxels.shape[2] > 1 else None)
     return Volume(voxels, cut, volume.findings, files=volume.files)
 

@@ -29,7 +29,7 @@ class StoredModel:
         header = {"format": FORMAT_VERSION, "task": self.task, "method": self.method, **self.metadata}
         contents: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
         with written_whole(path) as partial, partial.open("wb") as file:
-            np.savez_compressed(file, **contents, **self.arrays)
+            np.savez_compressed(file, **contents | self.arrays)
 
 
 def bundled_path(task: str, method: str) -> Path:

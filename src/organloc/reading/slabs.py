@@ -82,22 +82,28 @@ def for_each_slab(use: Callable[[int, np.ndarray], None], slabs: Slabs, batches:
         thread_map(work, range(min(thread_count(), len(batches))))
 
 
-def gather(slabs: Slabs, shape: Sequence[int], dtype: np.dtype | None = None) -> np.ndarray:
-    """Read every slice into one array, indexed (i, j, k)."""
-    stack = np.empty([shape[axis] for axis in slabs.axes], dtype or slabs.dtype)
+def gather(
+    slabs: Slabs,
+    shape: Sequence[int],
+    block: Sequence[slice] = (slice(None),) * 3,
+    dtype: np.dtype | None = None,
+) -> np.ndarray:
+    """Read ``block`` of a volume of ``shape`` into one array, indexed (i, j, k)."""
+    stacked, rows, columns = (np.arange(shape[axis])[block[axis]] for axis in slabs.axes)
+    stack = np.empty((len(stacked), len(rows), len(columns)), dtype or slabs.dtype)
     step = slices_per_slab(slabs, shape)
 
     def store(number: int, slab: np.ndarray) -> None:
         if not np.can_cast(slab.dtype, stack.dtype):
             raise OverflowError
-        stack[number * step : (number + 1) * step] = slab
+        stack[number * step : (number + 1) * step] = slab[:, block[slabs.axes[1]], block[slabs.axes[2]]]
 
     try:
-        for_each_slab(store, slabs, np.split(np.arange(len(stack)), range(step, len(stack), step)))
+        for_each_slab(store, slabs, np.split(stacked, range(step, len(stack), step)))
     except OverflowError:
         if dtype is not None:
             raise
-        return gather(slabs, shape, np.dtype(np.float32))
+        return gather(slabs, shape, block, np.dtype(np.float32))
     return stack.transpose(np.argsort(slabs.axes))
 
 

@@ -71,6 +71,10 @@ class Volume:
                 ) from None
         return self
 
+    def block(self, slices: tuple[slice, ...]) -> np.ndarray:
+        """A copy of ``voxels[slices]``, without reading the rest."""
+        return gather(self.nearest_slabs(), self.grid.shape, slices)
+
     def nearest_slabs(self) -> Slabs:
         """The voxels from memory if they are there, else from the files."""
         if self._voxels is None:

@@ -27,8 +27,8 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
 def main_blob(logits: Raster, scan: Box) -> Blob:
     """Find the heaviest blob of ``logits`` that lies within ``scan``."""
     in_scan = _slices_within(logits, scan)
-    peak = float(logits.values[in_scan].max())
-    level = min(0.5, sigmoid(np.float32(peak)) / 2)
+    peak = logits.values[in_scan].max()
+    level = min(0.5, float(sigmoid(peak)) / 2)
     block = _heaviest_block(logits.values, in_scan, min(np.log((level + 1e-9) / (1 - level)), peak))
 
     walls, spread, fills_view = np.empty((2, 3)), np.empty((2, 3)), False
@@ -43,7 +43,7 @@ def main_blob(logits: Raster, scan: Box) -> Blob:
             in_the_scan = in_scan[axis].start <= last < in_scan[axis].stop
             fills_view |= in_the_scan and not BORDER <= last < len(profile) - BORDER
     box = Box.from_walls(logits.box.min + walls * logits.spacing)
-    return Blob(box, spread * logits.spacing, peak, fills_view)
+    return Blob(box, spread * logits.spacing, float(peak), fills_view)
 
 
 def _slices_within(raster: Raster, box: Box) -> tuple[slice, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -21,6 +22,7 @@ from organloc.reading.dicom.tags import Tags
 Kind = Literal["volume", "scouts", "skipped", "damaged"]
 
 SAME_PLANE = 2e-3  # in direction cosines, and in millimetres of pixel size
+SHORTEST_NAME = 3  # letters; a shorter part of a patient's name would match by chance
 OTHER_MODALITIES = {"MR": "MR", "PT": "PET", "NM": "nuclear medicine", "US": "ultrasound"}
 
 
@@ -77,7 +79,12 @@ class Series:
 
     @property
     def description(self) -> str:
-        return self.tags.prose("SeriesDescription")
+        """Staff type it by hand, so the patient's name and id are blanked out of it."""
+        description, name = self.tags.prose("SeriesDescription"), self.tags.prose("PatientName")
+        for word in (self.tags.prose("PatientID"), *re.split(r"[\^=\s,]+", name)):
+            if len(word) >= SHORTEST_NAME or not word.isascii():
+                description = re.sub(rf"(?<![a-z]){re.escape(word)}(?![a-z])", "…", description, flags=re.I)
+        return description
 
     def describe(self) -> dict[str, Any]:
         """What results say of their source. It names no patient."""

@@ -78,7 +78,7 @@ def outcomes_of(
                 wall_distance(first_box or scan.hu.box, reference),
                 found.box.iou(reference.box) if found.box else 0.0,
                 map_measures(found.confidence_map, mask) if mask and mask.values.any() else None,
-                estimate and WallErrors.of(patient, name, estimate, reference),
+                WallErrors.of(patient, name, estimate, reference) if estimate else None,
             )
         )
     return outcomes
