@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from organloc.anatomy import ORGANS
 from organloc.errors import Finding, InputError
 
 if TYPE_CHECKING:
@@ -34,6 +35,10 @@ SeriesOption = Annotated[str | None, typer.Option(help="Which series to use, whe
 FrameOption = Annotated[int | None, typer.Option(min=0, help="Which frame of a 4D file to use, from 0.")]
 ModelOption = Annotated[Path | None, typer.Option(help="A model from `organloc train`, not the bundled one.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+
+
+def complete_organ(start: str) -> list[str]:
+    return [name for name in ORGANS if name.startswith(start.casefold())]
 
 
 def note(message: str) -> None:

@@ -11,7 +11,12 @@ from organloc.cli import common
 def crop(
     ct: common.CtArgument,
     organ: Annotated[
-        list[str], typer.Option(metavar="NAME", help="The organ to keep. Repeat it for the union of several.")
+        list[str],
+        typer.Option(
+            metavar="NAME",
+            autocompletion=common.complete_organ,
+            help="The organ to keep. Repeat it for the union of several.",
+        ),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="A .nii.gz, .nii, .nrrd or .mha file.")],
     margin: Annotated[

@@ -21,7 +21,12 @@ def index(
     protocol: Annotated[str | None, typer.Option(metavar="NAME", help="Add this protocol's audit.")] = None,
     protocols: common.ProtocolsOption = None,
     crop: Annotated[
-        list[str] | None, typer.Option(metavar="ORGAN", help="Write a crop of each scan. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            metavar="ORGAN",
+            autocompletion=common.complete_organ,
+            help="Write a crop of each scan. Repeatable.",
+        ),
     ] = None,
     margin: Annotated[
         float | None,

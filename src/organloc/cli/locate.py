@@ -13,7 +13,12 @@ def locate(
     ct: common.CtArgument,
     method: common.CtMethodOption = None,
     organ: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Look only for this organ. Repeat for more.")
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            autocompletion=common.complete_organ,
+            help="Look only for this organ. Repeat for more.",
+        ),
     ] = None,
     model: common.ModelOption = None,
     series: common.SeriesOption = None,

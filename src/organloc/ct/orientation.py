@@ -64,7 +64,7 @@ def flip_finding(axes: Axes) -> Finding:
     )
     if sides_are_doubtful(axes):
         message += " Left and right are taken from the side of the liver and heart: check them."
-    return Finding("orientation-contradicted", message)
+    return Finding("orientation_contradicted", message)
 
 
 def sides_are_doubtful(axes: Axes) -> bool:
