@@ -14,7 +14,7 @@ from organloc.scout.estimate import ScoutMethod
 from organloc.scout.landmarks import SCOUT_ORGANS
 
 # The first is the default.
-METHODS = {"aam": "organloc.scout.aam.method:AamMethod", "network": "organloc.scout.network:NetworkMethod"}
+METHODS = {"network": "organloc.scout.network:NetworkMethod", "aam": "organloc.scout.aam.method:AamMethod"}
 
 
 @dataclass(frozen=True, eq=False)

@@ -40,7 +40,7 @@ def find_extent(maps: Maps, organ: int, outline: np.ndarray, field: np.ndarray) 
 def find_outline(maps: Maps, organ: int) -> np.ndarray | None:
     """A closed polygon round the heaviest run of columns that the organ's mask covers; ``None`` if none.
 
-    It follows each column's top and bottom, so it keeps the dome of the diaphragm.
+    It follows each column's top and bottom.
     """
     logits = np.pad(maps.masks[organ], ((1, 1), (0, 0)), constant_values=-20).T
     covered = logits > 0

@@ -8,7 +8,7 @@ from organloc.errors import InputError
 from organloc.models import StoredModel
 from organloc.models.runtime import open_session
 from organloc.reading.scout import ACROSS_AXIS, Scout, View
-from organloc.scout.boxes import imaged_extent
+from organloc.scout.boxes import EDGE_TOLERANCE, imaged_extent
 from organloc.scout.consensus import LANDMARK_COUNT, VIEW_INDICES, translations
 from organloc.scout.estimate import ViewEstimate
 from organloc.scout.landmarks import NAMES
@@ -20,6 +20,8 @@ GRAPHS = ("encoder", "decoder")
 FEATURES = ("fine", "middle", "coarse", "bands")  # what the encoder hands to the decoder
 LARGEST_FIELD = np.array([1200.0, 3000.0])  # mm across and along the table: far beyond any scanner's
 BORDER = 4 * PIXEL  # mm of empty canvas round the image, at least
+RECESS = VIEW_INDICES["lateral"].start + NAMES["lateral"].index("diaphragm_end_posterior")
+RECESS_TIP, LARGEST_SHIFT = 6.0, 15.0  # mm: a lung's usual reach below that landmark, and its most say
 LANDMARK_ERROR, ANYWHERE = 5.0, 1000.0  # mm: the spreads of a found landmark and of the patient's position
 
 
@@ -47,6 +49,7 @@ class NetworkMethod:
                     outlines[organ] = outline
                     extents[organ] = find_extent(maps[view], index, outline, fields[view])
                     confidence[organ] = float(maps[view].presence[index])
+            _steady_lung_floor(extents, found[RECESS, 1], fields[view])
             if outlines:
                 own = VIEW_INDICES[view]
                 detected = np.isfinite(found[own, 0])
@@ -85,6 +88,19 @@ class NetworkMethod:
             among, (found.ravel() - self._mean)[known]
         )
         return np.where(np.isfinite(found), found, likely.reshape(-1, 2))
+
+
+def _steady_lung_floor(extents: dict[str, np.ndarray], recess: float, field: np.ndarray) -> None:
+    """Move the lungs' lower ends halfway to where the lateral view's recess landmark puts them.
+
+    The thin tip of a lung is all but invisible, and the two outputs err differently.
+    """
+    lungs = [extents[name] for name in ("lung_left", "lung_right") if name in extents]
+    floor = min((extent[0, 1] for extent in lungs), default=field[0, 1])
+    if np.isfinite(recess) and floor > field[0, 1] + EDGE_TOLERANCE:
+        for extent in lungs:
+            shift = np.clip((recess - RECESS_TIP - floor) / 2, -LARGEST_SHIFT, LARGEST_SHIFT)
+            extent[0, 1] = min(extent[0, 1] + shift, extent[1, 1])
 
 
 def _flag(view: View) -> dict[str, np.ndarray]:

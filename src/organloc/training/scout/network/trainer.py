@@ -27,7 +27,7 @@ from organloc.training.scout.simulated import prepare_bodies
 from organloc.training.scout.simulation.body import Body
 
 # By kind of device: pairs per step, simulated pairs kept, and the default minutes.
-BATCH = {"cuda": 64, "cpu": 4}
+BATCH = {"cuda": 96, "cpu": 4}
 POOL = {"cuda": 40_000, "cpu": 3_000}
 MINUTES = {"cuda": 10.0, "cpu": 120.0}
 LEARNING_RATE = 3e-3

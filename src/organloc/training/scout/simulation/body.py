@@ -90,16 +90,13 @@ def _resampled_parts(scan: LabelledScan, organs: tuple[str, ...], target: Raster
     for part in ORGAN_PARTS:
         if part.name in organs:
             mask = Raster(scan.labels == 1 + organs.index(part.name), scan.hu.box)
-            parts[mask.resampled(target.box, target.shape).values >= 0.5] = part
+            parts[structures.main_pieces(mask.resampled(target.box, target.shape).values >= 0.5)] = part
     return parts
 
 
 def _mend_lung(lung: Part, parts: np.ndarray, hu: Raster, inside: np.ndarray, reference: Reference) -> None:
     """Carry a mask on through air into the recess, and down to the floor of a person's box."""
     mask = parts == lung
-    pieces, _ = ndimage.label(mask)
-    mask = pieces == 1 + np.bincount(pieces.ravel())[1:].argmax()
-    parts[(parts == lung) & ~mask] = Part.outside
     by_people = reference.box if reference.box_by == "people" else None
     if reference.mask_by != "people":
         free = inside & (parts == Part.outside)

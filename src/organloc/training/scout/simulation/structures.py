@@ -19,13 +19,18 @@ SPINE_REACH = 45.0  # how far from the midline a spine is looked for
 RIB_REACH = 24.0  # how far beside the lungs the rib cage can lie
 
 
+def main_pieces(mask: np.ndarray) -> np.ndarray:
+    """``mask`` without the pieces that are under a tenth of the largest."""
+    pieces, _ = ndimage.label(mask)
+    sizes = np.bincount(pieces.ravel())
+    sizes[0] = 0
+    return (sizes > 0.1 * sizes.max())[pieces]
+
+
 def find_body(hu: np.ndarray, organs: np.ndarray) -> np.ndarray:
     """Everything inside the skin, without the table."""
     solid = ndimage.binary_erosion((hu > AIR_HU) | organs, IN_SLICE, iterations=2, border_value=1)
-    pieces, _ = ndimage.label(solid)
-    sizes = np.bincount(pieces.ravel(), minlength=2)
-    sizes[0] = 0
-    body = ndimage.binary_dilation((sizes > 0.1 * sizes.max())[pieces], IN_SLICE, iterations=2) | organs
+    body = ndimage.binary_dilation(main_pieces(solid), IN_SLICE, iterations=2) | organs
     gaps, _ = ndimage.label(~body, np.pad(IN_SLICE, ((0, 0), (0, 0), (1, 1))))
     open_to_air = np.zeros(gaps.max() + 1, bool)
     for face in (gaps[0], gaps[-1], gaps[:, 0], gaps[:, -1]):
