@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from organloc.anatomy import REMOVABLE
 from organloc.ct.estimate import Estimate
+from organloc.ct.forest.atlases import ATLAS_STEPS, fitting_atlas, visible_part
 from organloc.ct.forest.evidence import appearance, evidence
 from organloc.ct.forest.features import probe
 from organloc.ct.forest.maps import fast_map
@@ -21,8 +23,6 @@ from organloc.raster import Raster
 from organloc.threads import thread_map
 
 CHOOSING_SPACINGS = (4.0, 8.0)  # mm, finest and coarsest, of the maps that only choose voxels
-ATLAS_STEPS = 255
-ATLAS_BODY = 0.3  # the level of an atlas that outlines the organ
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +31,7 @@ class Sighting:
 
     rough: Tally
     fine: Tally
+    atlas: np.ndarray
     confidence_map: Raster
     appearance: np.ndarray
 
@@ -54,12 +55,16 @@ class ForestMethod:
     def estimate(self, image: Raster, organs: Sequence[str]) -> dict[str, Estimate]:
         return {
             organ: Estimate(
-                box=visible_part(seen.fine.box, self.atlases[organ], image.box),
-                global_box=visible_part(seen.rough.box, self.atlases[organ], image.box),
+                box=visible_part(seen.fine.box, seen.atlas, image.box),
+                global_box=visible_part(seen.rough.box, self.atlases[organ][0], image.box),
                 spread=np.hypot(seen.fine.scatter, seen.fine.deviation) / 2,
                 confidence_map=seen.confidence_map,
                 evidence=evidence(
-                    seen.rough, seen.fine, seen.appearance - self.typical_appearances[organ], image.box
+                    seen.rough,
+                    seen.fine,
+                    seen.appearance - self.typical_appearances[organ],
+                    image.box,
+                    is_removable=organ in REMOVABLE,
                 ),
             )
             for organ, seen in self.sightings(image, organs).items()
@@ -90,14 +95,17 @@ class ForestMethod:
             region = votes.best_voters
         return votes
 
+    def voting_region(self, organ: str, rough: Tally, scan: Box) -> np.ndarray:
+        """The points round which the local step starts."""
+        return likely_region(self.atlases[organ][0], rough, self.settings.voting_threshold, scan)
+
     def _sight(self, tissue: Raster, organ: str, rough: Tally) -> Sighting | None:
-        atlas = self.atlases[organ]
-        region = likely_region(atlas, rough, self.settings.voting_threshold, tissue.box)
-        fine = self.local_step(tissue, organ, region)
+        fine = self.local_step(tissue, organ, self.voting_region(organ, rough, tissue.box))
         if fine is None:
             return None
+        atlas = fitting_atlas(self.atlases[organ], fine)
         confidence = fast_map(atlas, fine.boxes, fine.confidences)
-        return Sighting(rough, fine, confidence, appearance(fine, confidence, tissue))
+        return Sighting(rough, fine, atlas, confidence, appearance(fine, confidence, tissue))
 
 
 def global_step(tissue: Raster, forest: Forest, step: StepSettings) -> list[Tally]:
@@ -118,16 +126,3 @@ def likely_region(atlas: np.ndarray, votes: Tally, threshold: float, scan: Box) 
     """The points of the scan where the confidence map of these votes reaches ``threshold``."""
     spacing = float(np.clip(votes.box.size.min() / 2, *CHOOSING_SPACINGS))
     return confident_points(fast_map(atlas, votes.boxes, votes.confidences, spacing=spacing), threshold, scan)
-
-
-def visible_part(box: Box, atlas: np.ndarray, scan: Box) -> Box:
-    """The forests find the whole organ's box. The part that a scan shows is narrower, as the atlas tells."""
-    is_cut = np.array([box.walls[0] < scan.min, box.walls[1] > scan.max])
-    if not is_cut.any():
-        return box
-    body = box.min + (np.argwhere(atlas >= ATLAS_BODY * atlas.max()) + 0.5) * box.size / atlas.shape
-    shown = within(scan, body)
-    if not len(shown):
-        return box
-    narrowing = Box.around(shown).walls - Box.around(body).walls
-    return Box.from_walls(box.walls + np.where(is_cut, 0, narrowing))

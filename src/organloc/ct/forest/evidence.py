@@ -28,21 +28,25 @@ def appearance(fine: Tally, confidence: Raster, tissue: Raster) -> np.ndarray:
     return np.log([*fine.deviation.ravel(), surest / (1 - surest), belief, shade + 30])
 
 
-def evidence(rough: Tally, fine: Tally, unusual: np.ndarray, scan: Box) -> np.ndarray:
+def evidence(rough: Tally, fine: Tally, unusual: np.ndarray, scan: Box, *, is_removable: bool) -> np.ndarray:
     """Numbers that mean the same for every organ. ``unusual`` is its appearance less the typical one."""
     doubts, (surest, belief, shade) = unusual[:6], unusual[6:]
     wall_is_shown = OUTWARD * (scan.walls - fine.box.walls) > EDGE
-    shown = fine.box.intersection(scan)
-    shown_share = 0.0 if shown is None else (shown.size / fine.box.size).prod()
     depth = np.minimum(rough.box.walls[1] - scan.min, scan.max - rough.box.walls[0]).min()
     return np.array(
         [
             np.average(doubts, weights=wall_is_shown.ravel() + 1e-6),
-            surest * shown_share,
+            surest * _shown_share(fine.box, scan),
             belief,
             shade,
             rough.box.iou(fine.box),  # do the two steps agree?
             np.tanh(depth / DEPTH_SCALE),  # does the rest of the body put it in the scan?
+            0.0 if is_removable else _shown_share(rough.box, scan) ** 2,  # and does everyone have one?
             np.log(rough.inside.mean() + 0.02),  # is this the kind of body part that was trained on?
         ]
     )
+
+
+def _shown_share(box: Box, scan: Box) -> float:
+    shown = box.intersection(scan)
+    return 0.0 if shown is None else float((shown.size / box.size).prod())

@@ -53,7 +53,7 @@ class Settings:
         voters=1000,
         best_share=0.07,
     )
-    views: int = 800  # augmented copies of the training scans, in all
+    views: int = 1000  # augmented copies of the training scans, in all
     training_threshold: float = 0.3  # the level of a confidence map above which voxels train a local forest
     voting_threshold: float = 0.2  # and above which they vote
     local_passes: int = 2

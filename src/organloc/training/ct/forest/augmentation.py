@@ -13,17 +13,21 @@ from organloc.reading.working_image import AIR, DENSEST
 from organloc.training.datasets.case import LabelledScan
 
 VIEW_SPACING = 3.0  # mm
-SCALE, STRETCH, SHEAR = 0.06, 0.05, 0.06  # standard deviations: all axes, one axis, one axis along another
-BEND_SLOPE, BEND_LENGTHS = 0.07, (120.0, 350.0)  # of the waves that bend the body; mm
+SCALE, STRETCH, SHEAR = 0.09, 0.08, 0.08  # standard deviations: all axes, one axis, one axis along another
+BEND_SLOPE, BEND_LENGTHS = 0.08, (120.0, 350.0)  # of the waves that bend the body; mm
 INVERSION_STEPS = 6
 
-CUT_CHANCE, SHORTEST_SCAN = 0.35, 60.0  # mm
+CUT_CHANCE, SHORTEST_SCAN = 0.4, 30.0  # mm
 NARROW_CHANCE, NARROWING = 0.2, 0.2  # of the width, at most, from each side
 THICK_CHANCE = 0.2
+ARMS_CHANCE, ARM_TILT = 0.35, 0.08
+ARM_RADII, ROOM_FOR_ARMS = (32.0, 55.0), 110.0  # mm
+LOOK_ALIKE_HU = 40  # a filling this close to the organ's own value would be the organ again
 NEARBY_TISSUE_CHANCE, NEARBY_VOXELS = 0.65, 20  # to fill the place of an organ that was removed
 CLIP_CHANCE = 0.08
 FAT_HU, UNENHANCED_HU, SATURATED_HU = -100, 40, 156
 SCAN_SHIFT_HU = 8.0
+ODD_CHANCE, ODD_SHIFT_HU = 0.15, (-30.0, 80.0)  # of one organ: fatty, or filled with contrast
 # No, weak and full contrast: the range of the gain above UNENHANCED_HU, and how far organs then differ (HU).
 CONTRAST_PHASES = (((0.0, 0.1), 10.0), ((0.15, 0.7), 10.0), ((0.8, 1.3), 8.0))
 PHASE_CHANCES = (0.22, 0.15, 0.63)
@@ -57,9 +61,10 @@ class Warp:
         return along * self.slopes[:, axis] + waves * self.amplitudes[:, axis]
 
     def to_view(self, points: np.ndarray) -> np.ndarray:
-        found = points
+        found, inverse = points, np.linalg.inv(np.eye(3) + self.slopes).T
         for _ in range(INVERSION_STEPS):
-            found = points - sum(self.moves(axis, found[:, axis]) for axis in range(3))
+            reached = found + sum(self.moves(axis, found[:, axis]) for axis in range(3))
+            found = found + (points - reached) @ inverse
         return found
 
 
@@ -75,7 +80,8 @@ def without_organ(scan: LabelledScan, label: int, box: Box, rng: np.random.Gener
         is_soft = (labels[nearby] == 0) & (np.abs(hu[nearby]) < SATURATED_HU)
         hu[block][hole] = np.where(is_soft, hu[nearby], FAT_HU)
     else:
-        hu[block][hole] = rng.choice(hu[block][~organ])
+        value = rng.choice(hu[block][~organ])
+        hu[block][hole] = value if abs(value - np.median(hu[block][organ])) > LOOK_ALIKE_HU else FAT_HU
     labels[block][organ] = 0
     return replace(scan, hu=Raster(hu, scan.hu.box), labels=labels)
 
@@ -83,6 +89,10 @@ def without_organ(scan: LabelledScan, label: int, box: Box, rng: np.random.Gener
 def random_view(scan: LabelledScan, warp: Warp, rng: np.random.Generator) -> Raster:
     """The smoothed shades of a view."""
     box = _field_of_view(scan.hu.box, warp, rng)
+    # Arms need air to lie in, which a scan that is cropped to the body has not.
+    has_arms = rng.random() < ARMS_CHANCE and np.mean(scan.hu.values[[0, -1]] < FAT_HU - 20) > 0.9
+    if has_arms:
+        box = box.grown((rng.uniform(0, ROOM_FOR_ARMS), 0, 0))
     shape = np.maximum(np.round(box.size / VIEW_SPACING), 1).astype(int)
     view = Raster(np.empty(shape, np.uint8), Box.from_walls([box.min, box.min + shape * VIEW_SPACING]))
     steps = []
@@ -92,6 +102,9 @@ def random_view(scan: LabelledScan, warp: Warp, rng: np.random.Generator) -> Ras
         steps.append(np.ascontiguousarray((moves / scan.hu.spacing).T, np.float32))
     hu, labels = np.ascontiguousarray(scan.hu.values, np.int16), np.ascontiguousarray(scan.labels)
     _resample(hu.ravel(), labels.ravel(), hu.shape, _shade_tables(scan, rng), *steps, view.values)
+    if has_arms:
+        for side in (view.values, view.values[::-1]):
+            _add_arm(side, rng)
     if rng.random() < THICK_CHANCE:
         _thicken(view.values, rng.choice([2, 2, 3]))
     return smoothed(view)
@@ -102,7 +115,7 @@ def _field_of_view(scan: Box, warp: Warp, rng: np.random.Generator) -> Box:
     walls = warp.to_view(faces.reshape(6, 3)).reshape(2, 3, 3).diagonal(axis1=1, axis2=2).copy()
     size = walls[1] - walls[0]
     if rng.random() < CUT_CHANCE and size[2] > SHORTEST_SCAN:
-        length = rng.uniform(SHORTEST_SCAN, size[2])
+        length = SHORTEST_SCAN * (size[2] / SHORTEST_SCAN) ** rng.random()
         walls[:, 2] = walls[0, 2] + rng.uniform(0, size[2] - length) + np.array([0, length])
     if rng.random() < NARROW_CHANCE:
         walls[:, :2] += rng.uniform(0, NARROWING, (2, 2)) * size[:2] * [[1], [-1]]
@@ -115,6 +128,7 @@ def _shade_tables(scan: LabelledScan, rng: np.random.Generator) -> np.ndarray:
     (low, high), organ_shift = CONTRAST_PHASES[rng.choice(len(PHASE_CHANCES), p=PHASE_CHANCES)]
     gain, enhancement = rng.uniform(low, high), np.maximum(HU_RANGE - UNENHANCED_HU, 0)
     shifts = rng.normal(0, organ_shift, (int(scan.labels.max()) + 1, 1))
+    shifts += rng.uniform(*ODD_SHIFT_HU, shifts.shape) * (rng.random(shifts.shape) < ODD_CHANCE)
     shifts[0] = 0
     shifts += rng.normal(0, SCAN_SHIFT_HU)
     hu = HU_RANGE + (gain - 1) * enhancement + shifts * np.interp(HU_RANGE, (-100, -20), (0, 1))
@@ -124,6 +138,27 @@ def _shade_tables(scan: LabelledScan, rng: np.random.Generator) -> np.ndarray:
         floor = rng.uniform(-110, -50)
         hu = np.maximum(hu, floor)
     return shades_of(hu, floor=floor)
+
+
+def _add_arm(shades: np.ndarray, rng: np.random.Generator) -> None:
+    """Lay an arm along the first side of the body. Most patients who are trained on hold theirs up."""
+    air, fat, muscle, bone = shades_of(np.array([AIR, FAT_HU, rng.uniform(30, 70), DENSEST]), floor=AIR)
+    outline = np.argwhere((shades[:, :, ::4] > fat / 2).mean(axis=2) > 0.3)
+    if not len(outline):
+        return
+    edge, middle = outline[:, 0].min(), np.median(outline[:, 1])
+    radius = rng.uniform(*ARM_RADII) / VIEW_SPACING
+    along = np.arange(shades.shape[2]) - shades.shape[2] / 2
+    centre_x = edge - radius * rng.uniform(0.5, 1.3) + rng.normal(0, ARM_TILT / 2) * along
+    centre_y = middle + radius * rng.uniform(-0.7, 1.3) + rng.normal(0, ARM_TILT) * along
+    beside = shades[: edge + round(radius / 2)]
+    x, y, _ = np.ogrid[tuple(map(slice, beside.shape))]
+    distance = np.hypot(x - centre_x, (y - centre_y) / rng.uniform(0.9, 1.3), dtype=np.float32) / radius
+    arm = np.select(
+        [distance < 0.28, distance < rng.uniform(0.65, 0.95), distance < 1], [bone, muscle, fat], air
+    )
+    outside = ~np.logical_or.accumulate(beside > fat / 2, axis=0)
+    beside[outside] = np.maximum(arm, beside)[outside]
 
 
 def _thicken(values: np.ndarray, factor: int) -> None:

@@ -28,7 +28,7 @@ from organloc.training.datasets.case import Dataset, LabelledScan
 MOST_VIEWS_PER_CASE = 16  # on average
 MOST_SAMPLES_PER_VIEW = 1000  # likewise
 PHANTOM_SHARE = 0.05  # of the views
-REMOVAL_CHANCE = 0.12  # of each small organ, in each view
+REMOVAL_CHANCE = 0.22  # of each organ that surgeons remove, in each view
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,7 @@ class Sampler:
                 return
             shapes = {organ: self._shape(row, scan, organ) for organ in organs if counts[organ][row]}
             regions = {
-                organ: likely_region(self.survey.atlases[organ], rough[organ], threshold, scan.hu.box)
+                organ: likely_region(self.survey.atlases[organ, 0], rough[organ], threshold, scan.hu.box)
                 for organ in shapes
             }
             for _ in range(self._view_counts[row]):
@@ -166,7 +166,7 @@ class Sampler:
 def _after_surgery(
     scan: LabelledScan, shapes: Iterable[OrganShape], rng: np.random.Generator
 ) -> tuple[LabelledScan, list[OrganShape]]:
-    """The scan, now and then without a small organ; and the organs that are gone."""
+    """The scan, now and then without an organ; and the organs that are gone."""
     removed = [shape for shape in shapes if shape.is_removable and rng.random() < REMOVAL_CHANCE]
     for shape in removed:
         scan = without_organ(scan, shape.label, shape.mask.box, rng)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from organloc.anatomy import REMOVABLE
 from organloc.ct.forest.voters import is_within, strayed, values_at
 from organloc.geometry import Box
 from organloc.training.ct.forest.atlases import ellipsoid, organ_mask
@@ -13,7 +14,6 @@ from organloc.training.datasets.case import LabelledScan
 MAP_SHARE, ORGAN_SHARE, TIP_SHARE, ELSEWHERE_SHARE = 0.45, 0.15, 0.3, 0.1
 TIP_DEPTH = 6.0  # mm
 NEAR = 50.0  # mm from its box, beyond which a voxel is not asked where the organ's walls are
-LARGEST_REMOVED = 500_000.0  # mm³: surgeons take out small organs whole
 MOST_OUTLINE_CANDIDATES = 4000
 # Under a mild warp, a wall still touches a point that is outermost in nearly its direction.
 _TILTS = np.array([[0, 0, 0], *np.eye(3), *-np.eye(3)]) * 0.2
@@ -33,7 +33,7 @@ class OrganShape:
         mask = organ_mask(scan, name, number)
         self.mask = mask or ellipsoid(self.box)
         self._points = self.mask.box.min + (np.argwhere(self.mask.values) + 0.5) * self.mask.spacing
-        self.is_removable = bool(mask) and len(self._points) * self.mask.spacing.prod() < LARGEST_REMOVED
+        self.is_removable = bool(mask) and name in REMOVABLE
 
         depths = np.abs(self._points[:, None] - self.box.walls).reshape(-1, 6)
         self._tips = [self._points[depths[:, wall] < TIP_DEPTH] for wall in np.flatnonzero(is_known)]

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from organloc.errors import InputError
-from organloc.geometry import Box
 from organloc.progress import track
-from organloc.training.ct.forest.atlases import ATLAS_SHAPE, ellipsoid, organ_mask, stretched
+from organloc.training.ct.forest.atlases import AtlasBuilder, organ_mask
 from organloc.training.ct.forest.walls import completed, cut_sides, own_walls
 from organloc.training.datasets.case import Dataset
 
 TRUST = {"people": 1.0, "model": 0.4}
 ABSENT_WORTH = 0.1  # of a scan without the organ, beside one with all its walls
-_ASSUMED_SHAPE_WEIGHT = 1e-6
+CUT_MASK_WEIGHT = 1e-3  # they count only if no scan shows the organ whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,16 +23,14 @@ class Survey:
     is_known: np.ndarray  # (cases, organs, 2, 3)
     worth: np.ndarray  # (cases, organs): how much each case can teach of each organ
     patients: np.ndarray  # (cases,), numbered from 0
-    atlases: np.ndarray  # (organs, *ATLAS_SHAPE)
+    atlases: np.ndarray  # (organs, atlases, x, y, z)
 
 
 def survey(dataset: Dataset) -> Survey:
     shape = len(dataset.cases), len(dataset.organs)
     seen, is_cut = np.full((*shape, 2, 3), np.nan), np.zeros((*shape, 2, 3), bool)
     trust = np.zeros(shape)
-    atlas_weights = np.full(shape[1], _ASSUMED_SHAPE_WEIGHT)
-    atlases = np.zeros((shape[1], *ATLAS_SHAPE))
-    atlases += _ASSUMED_SHAPE_WEIGHT * ellipsoid(Box((0, 0, 0), (1, 1, 1))).values
+    builders = [AtlasBuilder() for _ in dataset.organs]
     for row, case in enumerate(track(dataset.cases, "Reading boxes and masks")):
         scan = case.load()
         for number, name in enumerate(dataset.organs):
@@ -43,9 +40,9 @@ def survey(dataset: Dataset) -> Survey:
             if reference.box:
                 seen[row, number], is_cut[row, number] = reference.box.walls, cut_sides(reference)
             if reference.mask_by and (mask := organ_mask(scan, name, number)):
-                weight = TRUST[reference.mask_by] * (1e-3 if reference.cut else 1)
-                atlases[number] += weight * stretched(mask)
-                atlas_weights[number] += weight
+                builders[number].add(
+                    mask, TRUST[reference.mask_by] * (CUT_MASK_WEIGHT if reference.cut else 1)
+                )
 
     numbers = np.flatnonzero(np.isfinite(seen).any(axis=(0, 2, 3)))
     if not len(numbers):
@@ -59,5 +56,5 @@ def survey(dataset: Dataset) -> Survey:
         is_known=is_known,
         worth=trust[:, numbers] * np.maximum(is_known.mean(axis=(2, 3)), ABSENT_WORTH),
         patients=np.unique([case.patient for case in dataset.cases], return_inverse=True)[1],
-        atlases=(atlases / atlas_weights[:, None, None, None])[numbers].astype(np.float32),
+        atlases=np.array([builders[number].atlases() for number in numbers]),
     )

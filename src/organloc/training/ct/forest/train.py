@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from organloc.ct.forest.cascade import ATLAS_STEPS, ForestMethod
+from organloc.ct.forest.atlases import ATLAS_STEPS
+from organloc.ct.forest.cascade import ForestMethod
 from organloc.ct.forest.evidence import APPEARANCE_LENGTH
 from organloc.ct.forest.settings import Settings
 from organloc.models import StoredModel
