@@ -59,6 +59,12 @@ def test_either_view_works_alone(scouts, view):
     assert lung_ends(located(scouts[view])) == pytest.approx(true_lung_ends(), abs=15)
 
 
+@pytest.mark.parametrize("side", [-1, 1])
+def test_the_lung_nearer_to_the_tube_gets_the_wider_shadow(scouts, side):
+    result = located(replace(scouts["lateral"], source_side=side))
+    assert side * (result["lung_left"].box.size[1] - result["lung_right"].box.size[1]) > 0
+
+
 def test_the_scale_of_values_and_the_origin_change_nothing(scouts, result):
     moved = {
         view: replace(each, values=each.values * 7 - 1000, origin=(each.origin[0], each.origin[1] + 500.7))

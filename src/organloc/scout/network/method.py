@@ -49,6 +49,8 @@ class NetworkMethod:
                     outlines[organ] = outline
                     extents[organ] = find_extent(maps[view], index, outline, fields[view])
                     confidence[organ] = float(maps[view].presence[index])
+            if view == "lateral":
+                _widen_nearer_lung(extents, outlines, scouts[view].source_side)
             _steady_lung_floor(extents, found[RECESS, 1], fields[view])
             if outlines:
                 own = VIEW_INDICES[view]
@@ -88,6 +90,17 @@ class NetworkMethod:
             among, (found.ravel() - self._mean)[known]
         )
         return np.where(np.isfinite(found), found, likely.reshape(-1, 2))
+
+
+def _widen_nearer_lung(extents: dict[str, np.ndarray], outlines: dict[str, np.ndarray], side: int) -> None:
+    """From the side, the lung nearer to the tube casts the wider shadow. The network has to guess which."""
+    farther, nearer = ("lung_right", "lung_left")[::side]
+    if farther in extents and nearer in extents:
+        wide, narrow = extents[farther][:, 0].copy(), extents[nearer][:, 0].copy()
+        if np.ptp(wide) > np.ptp(narrow) > 0:
+            for lung, old, new in ((farther, wide, narrow), (nearer, narrow, wide)):
+                extents[lung][:, 0] = new
+                outlines[lung][:, 0] = new[0] + (outlines[lung][:, 0] - old[0]) * np.ptp(new) / np.ptp(old)
 
 
 def _steady_lung_floor(extents: dict[str, np.ndarray], recess: float, field: np.ndarray) -> None:
