@@ -77,7 +77,18 @@ def test_one_scan_and_one_organ_train(toy_scan, dataset_of, quick):
     scan = toy_scan(0, labelled=["plum"])
     stored = train_forest(dataset_of([scan]), settings=replace(quick, views=4))
     assert stored.metadata["organs"] == ["plum"]
-    assert ForestMethod(stored).estimate(scan.hu, ["plum"])["plum"].box.iou(scan.references["plum"].box) > 0.6
+    assert (
+        ForestMethod(stored).estimate(scan.hu, ["plum", "pear"])["plum"].box.iou(scan.references["plum"].box)
+        > 0.6
+    )
+
+
+def test_an_organ_that_one_scan_in_many_shows_is_learnt(toy_scan, dataset_of, quick):
+    lacking = toy_scan(1, top=-8.0)
+    assert lacking.references["plum"].box is None
+    scan = toy_scan(0)
+    method = ForestMethod(train_forest(dataset_of([scan] + [lacking] * 60), settings=quick))
+    assert method.estimate(scan.hu, ["plum"])["plum"].box.iou(scan.references["plum"].box) > 0.6
 
 
 def test_a_data_set_without_boxes_is_refused(toy_scan, dataset_of):

@@ -71,7 +71,8 @@ class ForestMethod:
         }
 
     def sightings(self, image: Raster, organs: Sequence[str]) -> dict[str, Sighting]:
-        """Run both steps. An organ whose map lies outside the scan is left out."""
+        """Run both steps. An organ that lies outside the scan is left out, as is one never trained."""
+        organs = [organ for organ in organs if organ in self.local_forests]
         tissue = tissue_image(image)
         rough = global_step(tissue, self.global_forest, self.settings.global_step)
         if not rough:

@@ -27,6 +27,7 @@ from organloc.training.datasets.case import Dataset, LabelledScan
 
 MOST_VIEWS_PER_CASE = 16  # on average
 MOST_SAMPLES_PER_VIEW = 1000  # likewise
+FEWEST_VIEWS_PER_ORGAN = 16
 PHANTOM_SHARE = 0.05  # of the views
 REMOVAL_CHANCE = 0.22  # of each organ that surgeons remove, in each view
 
@@ -111,7 +112,9 @@ class Sampler:
     def _view_counts(self) -> np.ndarray:
         worth = self.survey.worth.sum(axis=1)
         total = min(self.settings.views, MOST_VIEWS_PER_CASE * len(worth))
-        return np.ceil(total * worth / worth.sum()).astype(int)
+        by_organ = self.survey.worth / self.survey.worth.sum(axis=0)
+        for_rare_organs = min(total, FEWEST_VIEWS_PER_ORGAN) * by_organ.max(axis=1)
+        return np.ceil(np.maximum(total * worth / worth.sum(), for_rare_organs)).astype(int)
 
     def _per_view(self, worth: np.ndarray, step: StepSettings) -> np.ndarray:
         """How many voxels to draw from each view of each case."""

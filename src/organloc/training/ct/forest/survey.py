@@ -49,12 +49,16 @@ def survey(dataset: Dataset) -> Survey:
         raise InputError("No training scan has a box or a mask of any organ, so there is nothing to learn.")
     own = own_walls(seen[:, numbers], is_cut[:, numbers])
     is_known = np.isfinite(own)
+    worth = trust[:, numbers] * np.maximum(is_known.mean(axis=(2, 3)), ABSENT_WORTH)
+    # The scans that lack a rare organ must not outweigh those that show it.
+    is_shown = np.isfinite(seen[:, numbers, 0, 0])
+    excess = worth.sum(axis=0, where=~is_shown) / worth.sum(axis=0, where=is_shown)
     return Survey(
         organs=tuple(dataset.organs[number] for number in numbers),
         numbers=tuple(numbers.tolist()),
         walls=completed(own, seen[:, numbers]),
         is_known=is_known,
-        worth=trust[:, numbers] * np.maximum(is_known.mean(axis=(2, 3)), ABSENT_WORTH),
+        worth=np.where(is_shown, worth, worth / np.maximum(excess, 1)),
         patients=np.unique([case.patient for case in dataset.cases], return_inverse=True)[1],
         atlases=np.array([builders[number].atlases() for number in numbers]),
     )
