@@ -171,3 +171,8 @@ def test_training_names_the_landmarks_that_it_lacks():
     pairs[0].views["lateral"].landmarks[[3, 8]] = np.nan
     with pytest.raises(InputError, match="lateral landmarks are too rare: 4, 9"):
         train_aam(pairs)
+
+
+def test_scouts_without_landmarks_are_refused_with_the_way_out(torso):
+    with pytest.raises(InputError, match=r"landmarks beside them, as \.mrk\.json"):
+        data.ScoutData.read(torso)

@@ -30,7 +30,9 @@ def scout(
         list[Path],
         typer.Argument(metavar="FILE_OR_FOLDER...", help="DICOM scouts: an AP, a lateral, or one of each."),
     ],
-    method: Annotated[Method | None, typer.Option(help="The paper's method, or the network.")] = None,
+    method: Annotated[
+        Method | None, typer.Option(help="The network (default), or the paper's method.")
+    ] = None,
     model: common.ModelOption = None,
     protocols: Annotated[Path | None, typer.Option(help="A TOML file of further scan protocols.")] = None,
     as_json: common.JsonOption = False,

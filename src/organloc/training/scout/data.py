@@ -37,7 +37,7 @@ class ScoutData:
             if not isinstance(source, Dataset) and _holds_marked_scouts(Path(source)):
                 marked += read_marked(Path(source))
             else:
-                dataset = source if isinstance(source, Dataset) else read_dataset(source)
+                dataset = source if isinstance(source, Dataset) else _read_scans(source)
                 bodies += prepare_bodies(dataset if split is None else dataset.split(split))
         if not bodies and not marked:
             raise InputError(
@@ -85,3 +85,12 @@ class ScoutData:
 def _holds_marked_scouts(folder: Path) -> bool:
     """CT data sets are told by their label maps, since they may hold markups too."""
     return bool(markup_files(folder)) and not any(folder.rglob("*.nii*"))
+
+
+def _read_scans(source: PathLike) -> Dataset:
+    try:
+        return read_dataset(source)
+    except InputError as error:
+        raise InputError(
+            f"{error} Real scouts need their landmarks beside them, as .mrk.json files."
+        ) from error
