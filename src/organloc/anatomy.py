@@ -21,6 +21,7 @@ ORGANS = (
     "urinary_bladder",
 )
 PAPER_ORGANS = ORGANS[:6]
+OUTERMOST = ("lung_left", "lung_right", "urinary_bladder")  # a scan can hold a sliver of one and no other
 REMOVABLE = ("kidney_left", "kidney_right", "spleen", "gallbladder")  # often taken out by surgeons
 
 _SYNONYMS = {"bladder": "urinary_bladder", "gall_bladder": "gallbladder"}

@@ -19,8 +19,9 @@ from organloc.threads import both
 
 Axes = tuple[int, ...]
 
-SUSPICION = 0.5  # the orientation network's logit from which a mirrored axis is tried out
-CERTAINTY = 3.0  # and from which any gain in fit is enough
+SUSPICION = 2.0  # the orientation network's logit from which a mirrored axis is tried out
+CONVICTION = 8.0  # what that logit and the organs' better fit must add up to; short scans have false alarms
+LOGITS_PER_ORGAN = 6.0
 USUAL_MARGIN = 10.0  # mm
 SIDE_DOUBT = 0.5  # the most confidence that a left or right organ gets when the sides cannot be told
 _FLIPS = ("left to right", "back to front", "upside down")
@@ -41,7 +42,7 @@ def estimate_upright(
 ) -> tuple[dict[str, Estimate], Axes]:
     """The model's estimates, in the header's frame, and the axes along which the anatomy is mirrored.
 
-    A flip needs two opinions: that of the orientation network, and that the organs then fit better.
+    A flip weighs two opinions: the orientation network's, and whether the organs then fit better.
     """
     logits, as_given = both(partial(mirror_logits, image), partial(model.method.estimate, image, organs))
     axes = tuple(np.flatnonzero(logits > SUSPICION).tolist())
@@ -51,7 +52,7 @@ def estimate_upright(
         as_given = model.method.estimate(image, model.organs)
     flipped = model.method.estimate(Raster(np.flip(image.values, axes), image.box), model.organs)
     gain = _fit(model, flipped) - _fit(model, as_given)
-    if gain <= 0 or (gain < 0.5 and logits.max() < CERTAINTY):
+    if logits.max() + LOGITS_PER_ORGAN * gain < CONVICTION:
         return {name: as_given[name] for name in organs if name in as_given}, ()
     return {name: _mirrored(flipped[name], axes, image.box) for name in organs if name in flipped}, axes
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from organloc.anatomy import OUTERMOST
 from organloc.ct.estimate import Estimate
 from organloc.ct.network.views import OUTSIDE, crop_size, crop_voxels, global_view
 from organloc.ct.network.walls import Blob, main_blob, sigmoid
@@ -30,9 +31,12 @@ class NetworkMethod:
     def estimate(self, image: Raster, organs: Sequence[str]) -> dict[str, Estimate]:
         view = global_view(image)
         logits = self._global.run(None, {"hu": view.values[None]})[0][0]
+        peaks = logits.max(axis=(1, 2, 3))
+        if peaks.max() < 0:  # nothing is in plain sight, and close up, a thigh can pass for a kidney
+            organs = [name for name in organs if name in OUTERMOST]
 
         def look_for(index: int) -> Estimate | None:
-            if logits[index].max() < FAINTEST_TRACE:
+            if peaks[index] < FAINTEST_TRACE:
                 return None
             proposal = main_blob(Raster(logits[index], view.box), image.box)
             return self._refine(image, index, proposal) if proposal.peak >= FAINTEST_TRACE else None

@@ -81,6 +81,8 @@ def _with_negatives(
     yield scan, labelled
     for _ in range(CUTS_PER_SCAN):
         yield variants.cut_at_random(scan, organs, rng), labelled
+    for slab in variants.ends_of(scan, organs, rng):
+        yield slab, labelled
     for name in rng.permutation(variants.removable_organs(scan, organs))[:2].tolist():
         yield variants.painted_out(scan, name, organs, rng), [name]
     yield phantom(organs, rng), labelled

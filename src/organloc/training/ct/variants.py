@@ -13,6 +13,7 @@ from organloc.training.datasets.case import LabelledScan, Reference
 
 TOUCHING = 0.5  # mm between a reference wall and the edge of the scan
 SHORTEST_SCAN = 60.0  # mm
+END_SLAB = (25.0, 90.0)  # mm
 
 
 def cropped(scan: LabelledScan, box: Box, organs: tuple[str, ...]) -> LabelledScan:
@@ -48,6 +49,14 @@ def cut_at_random(scan: LabelledScan, organs: tuple[str, ...], rng: np.random.Ge
     slack = max(scan.hu.box.size[2] - SHORTEST_SCAN, 0)
     walls[:, 2] = walls[0, 2] + np.sort(rng.uniform(0, slack, 2)) + (0, SHORTEST_SCAN)
     return cropped(scan, Box.from_walls(walls), organs)
+
+
+def ends_of(scan: LabelledScan, organs: tuple[str, ...], rng: np.random.Generator) -> list[LabelledScan]:
+    """A slab from the bottom of ``scan`` and one from its top: the nearest that it has to thighs and neck."""
+    walls, length = scan.hu.box.walls, rng.uniform(*END_SLAB)
+    bottom, top = walls.copy(), walls.copy()
+    bottom[1, 2], top[0, 2] = walls[0, 2] + length, walls[1, 2] - length
+    return [cropped(scan, Box.from_walls(slab), organs) for slab in (bottom, top)]
 
 
 def narrowed(scan: LabelledScan, organs: tuple[str, ...], width: float) -> LabelledScan:
