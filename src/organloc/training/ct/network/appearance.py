@@ -115,8 +115,7 @@ def vary_scanner(hu: Tensor, pool: ScanPool, place: Placement, rng: np.random.Ge
     voxel = place.size / place.shape
     noise = sometimes(0.6, 0, 60, 0) / np.maximum(voxel.mean(axis=1), 3)
     hu.addcmul_(torch.randn_like(hu), per_sample(pool, noise))
-    floor = np.maximum(sometimes(0.22, -220, -110, -1000), sometimes(0.06, -110, -10, -1000))
-    ceiling = sometimes(0.25, 150, 260, 2000)
+    floor, ceiling = sometimes(0.25, -220, -110, -1000), sometimes(0.25, 150, 260, 2000)
     hu = hu.clamp_(per_sample(pool, floor), per_sample(pool, ceiling))
     return _thicken(hu, pool, sometimes(0.3, 3, 9, 0.1) / voxel[:, 2])
 

@@ -44,11 +44,7 @@ def place_globally(pool: ScanPool, count: int, rng: np.random.Generator) -> Plac
     scanned = np.tile(OUTWARD * FAR, (count, 1, 3))
     length = np.exp(rng.uniform(np.log(45), np.log(500), count))
     middle = rng.uniform(-0.42, 0.42, count) * np.minimum(extent, size)[:, 2]
-    # Thighs and necks are only at the ends of scans, so some slabs are taken there.
-    at_end = _chance(rng, 0.15, count)
-    length[at_end], middle[at_end] = rng.uniform(25, 130, at_end.sum()), 0
-    centre[at_end, 2] = (extent[:, 2] / 2 + rng.choice([-0.5, 0.5], count) * (extent[:, 2] - length))[at_end]
-    short = at_end | _chance(rng, 0.4, count)
+    short = _chance(rng, 0.5, count)
     scanned[short, :, 2] = (middle[:, None] + OUTWARD[:, 0] * length[:, None] / 2)[short]
     narrow = _chance(rng, 0.2, count)
     half_field = rng.uniform(75, 180, (count, 1, 1)) * rng.uniform(0.85, 1.15, (count, 1, 2))
@@ -78,19 +74,13 @@ def place_locally(
 ) -> Placement:
     """Crops round each ``organ``, as a global step that errs would place them; some miss it altogether."""
     count, typical = len(organ), typical_sizes[organ]
-    decoy = _chance(rng, 0.14, count)
-    weights = (
-        np.where(decoy, pool.box_trust[:, organ] * pool.extents[:, 2:], _appeal(pool)[:, organ]).T + 1e-9
-    )
+    decoy = _chance(rng, 0.1, count)
+    weights = np.where(decoy, pool.box_trust[:, organ] + 1e-9, _appeal(pool)[:, organ] + 1e-9).T
     scan = (weights.cumsum(axis=1) > rng.random((count, 1)) * weights.sum(axis=1, keepdims=True)).argmax(
         axis=1
     )
     decoy |= ~pool.present[scan, organ]
     anywhere = pool.extents[scan] * (0.5 + rng.uniform(-1, 1, (count, 3)) * (0.28, 0.25, 0.5))
-    at_end = _chance(rng, 0.4, count)
-    anywhere[at_end, 2] = np.abs(
-        pool.extents[scan, 2] * rng.integers(2, size=count) - rng.uniform(10, 50, count)
-    )[at_end]
     walls = np.where(
         decoy[:, None, None], anywhere[:, None] + OUTWARD * typical[:, None] / 2, pool.walls[scan, organ]
     )
