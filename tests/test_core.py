@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from organloc import InputError
 from organloc.anatomy import ORGANS, match_name
@@ -9,6 +10,7 @@ from organloc.files import written_whole
 from organloc.geometry import Box
 from organloc.models import BUNDLED, StoredModel, read_model
 from organloc.raster import Raster
+from organloc.threads import serial_blas
 
 
 @pytest.mark.parametrize(
@@ -81,3 +83,17 @@ def test_wrong_model_files_are_refused_by_cause(tmp_path):
 def test_the_bundled_weights_keep_to_their_budget():
     assert sum(file.stat().st_size for file in BUNDLED.glob("*.npz")) < 40e6
     assert (BUNDLED / "ct-forest.npz").stat().st_size < 15e6
+
+
+def test_blas_threads_are_restored_when_the_last_block_ends():
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if "numpy" in pool["filepath"]}
+
+    with threadpool_limits(2):
+        before, first, second = blas_threads(), serial_blas(), serial_blas()
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        assert blas_threads() <= {1}
+        second.__exit__(None, None, None)
+        assert blas_threads() == before

@@ -1,14 +1,19 @@
-"""How many threads organloc uses, and a map over them."""
+"""How many threads organloc uses, and how it spreads work over them."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import contextmanager
+from functools import cache
+from threading import Lock
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 _limit: int | None = None
+_blas_lock, _blas_holders = Lock(), 0
+_blas_limiter: Any = None
 
 
 def set_threads(count: int | None) -> None:
@@ -22,6 +27,35 @@ def thread_count() -> int:
     return max(1, min(_limit or cores, cores))
 
 
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep numpy's matrix products on the calling thread, until the last such block ends.
+
+    Ours are small, and the BLAS threads would spin after each on the cores that our own threads need.
+    """
+    global _blas_holders, _blas_limiter
+    with _blas_lock:
+        if _blas_holders == 0:
+            _blas_limiter = _blas_libraries().limit(limits=1)
+        _blas_holders += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_holders -= 1
+            if _blas_holders == 0:
+                _blas_limiter.restore_original_limits()
+
+
+@cache
+def _blas_libraries() -> Any:
+    import numpy  # noqa: F401 (the controller sees only what is loaded)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@serial_blas()
 def thread_map(function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
     """``map`` on all threads, for work that releases the GIL: numpy, onnxruntime, compiled kernels."""
     if thread_count() == 1:
@@ -30,6 +64,7 @@ def thread_map(function: Callable[[Item], Outcome], items: Iterable[Item]) -> li
         return list(pool.map(function, items))
 
 
+@serial_blas()
 def both(aside: Callable[[], Item], here: Callable[[], Outcome]) -> tuple[Item, Outcome]:
     """Do two jobs at once, if there is more than one thread."""
     if thread_count() == 1:

@@ -1,5 +1,6 @@
 """The ``organloc`` command. Each module parses and prints; heavy imports wait until a command runs."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -66,6 +67,7 @@ app.add_typer(evaluate, name="evaluate")
 
 
 def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, which slows the start
     try:
         app(prog_name="organloc")
     except (InputError, OSError) as error:

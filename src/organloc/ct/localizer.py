@@ -19,7 +19,7 @@ from organloc.raster import Raster
 from organloc.reading import open_volume
 from organloc.reading.working_image import working_image
 from organloc.results import OrganResult, Result
-from organloc.threads import both
+from organloc.threads import both, serial_blas
 
 PRESENT = 0.5
 SAME_BLOB_IOU = 0.3
@@ -72,6 +72,7 @@ def locate(
     )
 
 
+@serial_blas()
 def analyse(model: CtModel, image: Raster, grid: VoxelGrid, organs: Sequence[str]) -> Analysis:
     """Locate ``organs`` in the working ``image`` of an input on ``grid``."""
     partners = [name for name in map(other_side, organs) if name in model.organs]

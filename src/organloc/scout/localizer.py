@@ -22,6 +22,7 @@ from organloc.scout.landmarks import NAMES, SCOUT_ORGANS
 from organloc.scout.model import ScoutModel, load_model
 from organloc.scout.planning import plan_scans
 from organloc.scout.result import Landmark, ScoutResult
+from organloc.threads import serial_blas
 
 LUNGS = ("lung_left", "lung_right")
 PRESENT = 0.5  # the confidence from which an organ counts as shown
@@ -55,6 +56,7 @@ def locate_scout(
     return replace(result, findings=(*read.findings, *result.findings), source=read.source | {"views": views})
 
 
+@serial_blas()
 def analyse(
     model: ScoutModel, scouts: Mapping[View, Scout], *, protocols: ProtocolSource = None
 ) -> ScoutResult:
