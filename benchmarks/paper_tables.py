@@ -41,6 +41,13 @@ class OnePass(ForestMethod):
     def __init__(self, stored: StoredModel) -> None:
         super().__init__(stored)
         self.settings = replace(self.settings, local_passes=1)
+        self._calibrated = ForestMethod(stored)
+
+    def estimate(self, image: Raster, organs: Sequence[str]) -> dict[str, Estimate]:
+        """Presence is calibrated for two passes, so it is judged from those: only the boxes differ."""
+        judged = self._calibrated.estimate(image, organs)
+        found = super().estimate(image, list(judged))
+        return {organ: replace(found[organ], evidence=judged[organ].evidence) for organ in found}
 
 
 class OnePassFromBox(OnePass):

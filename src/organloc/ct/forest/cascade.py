@@ -23,6 +23,8 @@ from organloc.raster import Raster
 from organloc.threads import thread_map
 
 CHOOSING_SPACINGS = (4.0, 8.0)  # mm, finest and coarsest, of the maps that only choose voxels
+FURTHEST_START = 60.0  # mm from the global step's box
+TORSO_LENGTH, MOST_TORSOS = 850.0, 3  # mm; a longer scan gets more voters, so that its torso has enough
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,7 @@ class ForestMethod:
             organ: Estimate(
                 box=visible_part(seen.fine.box, seen.atlas, image.box),
                 global_box=visible_part(seen.rough.box, self.atlases[organ][0], image.box),
-                spread=np.hypot(seen.fine.scatter, seen.fine.deviation) / 2,
+                spread=seen.fine.spread,
                 confidence_map=seen.confidence_map,
                 evidence=evidence(
                     seen.rough,
@@ -97,8 +99,9 @@ class ForestMethod:
         return votes
 
     def voting_region(self, organ: str, rough: Tally, scan: Box) -> np.ndarray:
-        """The points round which the local step starts."""
-        return likely_region(self.atlases[organ][0], rough, self.settings.voting_threshold, scan)
+        """The points round which the local step starts. Far from the box, the map is high only by mistake."""
+        region = likely_region(self.atlases[organ][0], rough, self.settings.voting_threshold, scan)
+        return within(rough.box.grown(FURTHEST_START), region)
 
     def _sight(self, tissue: Raster, organ: str, rough: Tally) -> Sighting | None:
         fine = self.local_step(tissue, organ, self.voting_region(organ, rough, tissue.box))
@@ -106,12 +109,13 @@ class ForestMethod:
             return None
         atlas = fitting_atlas(self.atlases[organ], fine)
         confidence = fast_map(atlas, fine.boxes, fine.confidences)
-        return Sighting(rough, fine, atlas, confidence, appearance(fine, confidence, tissue))
+        return Sighting(rough, fine, atlas, confidence, appearance(fine, confidence))
 
 
 def global_step(tissue: Raster, forest: Forest, step: StepSettings) -> list[Tally]:
     """The votes of the whole body, for each organ; none if there is no body."""
-    points = body_points(tissue, step.voters, np.random.default_rng(0))
+    count = round(step.voters * np.clip(tissue.box.size.max() / TORSO_LENGTH, 1, MOST_TORSOS))
+    points = body_points(tissue, count, np.random.default_rng(0))
     if len(points) < FEWEST_VOTES:
         return []
     probes = probe(tissue, points, forest.patches, step.spacing)

@@ -2,47 +2,46 @@
 
 import numpy as np
 
-from organloc.ct.forest.voters import confident_points, values_at, within
+from organloc.ct.forest.voters import is_within, values_at
 from organloc.ct.forest.votes import Tally
 from organloc.geometry import OUTWARD, Box
 from organloc.raster import Raster
 
-APPEARANCE_LENGTH = 9
+APPEARANCE_LENGTH = 8
 SUREST_VOXELS = 20
-CORE_LEVEL = 0.6  # of the confidence map
+NEIGHBOURHOOD = 100.0  # mm round an organ; a whole-body scan's head and legs lie beyond it
 EDGE = 3.0  # mm: a wall this near the edge of the scan may not be in it
 DEPTH_SCALE = 20.0  # mm
 
 
-def appearance(fine: Tally, confidence: Raster, tissue: Raster) -> np.ndarray:
+def appearance(fine: Tally, confidence: Raster) -> np.ndarray:
     """How the place looks to the local forest, on logarithmic scales. Each organ has its own typical values.
 
-    The doubt of each wall's best voters, the belief of the voxels surest to be in the organ, the mean belief
-    under the map, and the shade at the map's core.
+    The spread of each wall, the belief of the voxels surest to be in the organ, and the mean belief under
+    the map.
     """
     surest = 0.02 + 0.96 * np.sort(fine.inside)[-SUREST_VOXELS:].mean()
     weights = values_at(confidence, fine.points) ** 2
     belief = (weights @ fine.inside + 0.05) / (weights.sum() + 1)
-    core = values_at(tissue, within(tissue.box, confident_points(confidence, CORE_LEVEL, tissue.box)))
-    shade = core.mean() if len(core) else 100.0
-    return np.log([*fine.deviation.ravel(), surest / (1 - surest), belief, shade + 30])
+    return np.log([*fine.spread.ravel(), surest / (1 - surest), belief])
 
 
 def evidence(rough: Tally, fine: Tally, unusual: np.ndarray, scan: Box, *, is_removable: bool) -> np.ndarray:
     """Numbers that mean the same for every organ. ``unusual`` is its appearance less the typical one."""
-    doubts, (surest, belief, shade) = unusual[:6], unusual[6:]
+    spreads, (surest, belief) = unusual[:6], unusual[6:]
     wall_is_shown = OUTWARD * (scan.walls - fine.box.walls) > EDGE
     depth = np.minimum(rough.box.walls[1] - scan.min, scan.max - rough.box.walls[0]).min()
+    near = is_within(rough.box.grown(NEIGHBOURHOOD), rough.points)
+    familiarity = np.average(rough.inside, weights=near + 1e-3)
     return np.array(
         [
-            np.average(doubts, weights=wall_is_shown.ravel() + 1e-6),
+            np.average(spreads, weights=wall_is_shown.ravel() + 1e-6),
             surest * _shown_share(fine.box, scan),
             belief,
-            shade,
             rough.box.iou(fine.box),  # do the two steps agree?
             np.tanh(depth / DEPTH_SCALE),  # does the rest of the body put it in the scan?
             0.0 if is_removable else _shown_share(rough.box, scan) ** 2,  # and does everyone have one?
-            np.log(rough.inside.mean() + 0.02),  # is this the kind of body part that was trained on?
+            np.log(familiarity + 0.02),  # is this the kind of body part that was trained on?
         ]
     )
 

@@ -16,8 +16,7 @@ class Tally:
     """What the most confident votes say. Arrays of walls have the shape (2, 3), in mm."""
 
     box: Box
-    scatter: np.ndarray  # how far those votes lie from each wall
-    deviation: np.ndarray  # how far they themselves expected to
+    spread: np.ndarray  # joins how far those votes lie from each wall, and how far they expected to
     best_voters: np.ndarray  # (n, 3): the voxels that cast them
     boxes: np.ndarray  # (n, 2, 3): the best votes for the whole box, for the confidence map
     confidences: np.ndarray  # (n,)
@@ -45,8 +44,7 @@ def tally(
     boxes = boxes + (found - np.median(boxes, axis=0))
     return Tally(
         Box.from_walls(_opened(found.reshape(2, 3))),
-        scatter.reshape(2, 3),
-        deviation.reshape(2, 3),
+        np.hypot(scatter, deviation).reshape(2, 3) / 2,
         points[best.ravel()],
         _opened(boxes.reshape(-1, 2, 3)),
         confidences[whole],

@@ -57,16 +57,14 @@ def _train(dataset: Dataset, settings: Settings, *, seed: int) -> StoredModel:
 
     arrays["appearances"] = np.zeros((len(found.organs), APPEARANCE_LENGTH))
     stored = StoredModel("ct", "forest", {"organs": list(found.organs), "settings": asdict(settings)}, arrays)
-    appearances = _typical_appearances(ForestMethod(stored), dataset, found, rng)
+    appearances = _typical_appearances(ForestMethod(stored), dataset, found, seed)
     return replace(stored, arrays={**arrays, "appearances": appearances})
 
 
-def _typical_appearances(
-    method: ForestMethod, dataset: Dataset, found: Survey, rng: np.random.Generator
-) -> np.ndarray:
+def _typical_appearances(method: ForestMethod, dataset: Dataset, found: Survey, seed: int) -> np.ndarray:
     """The median appearance of each organ, over some of the scans that show the most of it."""
     known_walls = found.is_known.sum(axis=(2, 3))
-    shuffled = rng.permutation(len(known_walls))
+    shuffled = np.random.default_rng(seed).permutation(len(known_walls))
     examples = {
         organ: shuffled[counts[shuffled] == counts.max()][:APPEARANCE_SCANS]
         for organ, counts in zip(found.organs, known_walls.T, strict=True)
