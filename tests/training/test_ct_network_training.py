@@ -5,6 +5,7 @@ import pytest
 
 import organloc
 from organloc.geometry import Box
+from organloc.models.runtime import open_session
 from organloc.raster import Raster
 from organloc.training.ct.train import train_ct
 from organloc.training.datasets.case import Case, Dataset, LabelledScan, Reference
@@ -70,3 +71,14 @@ def test_a_stopped_run_goes_on_from_its_checkpoint(tmp_path):
             break
     assert next(resumable_schedule("net", second, 200, tmp_path)) == 0.5
     assert torch.equal(first.weight, second.weight)
+
+
+def test_the_exported_graph_agrees_with_torch_at_another_size():
+    torch.manual_seed(0)
+    network, hu = trainer.LocalNetwork(3), torch.randn(2, 26, 20, 34) * 200
+    network(hu, torch.tensor([0, 1]))  # moves the normalisation off its defaults
+    expected = network.eval()(hu[:1], torch.tensor([2])).detach().numpy()
+    session = open_session(trainer.graph_of(network, organ=torch.tensor([0])))
+    (logits,) = session.run(None, {"hu": hu[:1].numpy(), "organ": np.array([2])})
+    assert expected.std() > 0.05
+    np.testing.assert_allclose(logits, expected, atol=0.01)

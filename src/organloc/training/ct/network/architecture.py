@@ -22,8 +22,23 @@ class Conv(nn.Module):
         self.norm = nn.BatchNorm3d(outputs, momentum=0.02)
 
     def forward(self, features: Tensor) -> Tensor:
-        kernel = self.matrix.view(len(self.matrix), *[self.size] * 3, -1).permute(0, 4, 1, 2, 3)
+        kernel = self.matrix.view(len(self.matrix), *[self.size] * 3, -1)
+        if torch.onnx.is_in_onnx_export():
+            return self._by_planes(features[0].transpose(0, 1), kernel).transpose(0, 1)[None]
+        kernel = kernel.permute(0, 4, 1, 2, 3)
         return self.norm(functional.conv3d(features, kernel, stride=self.stride, padding=1)).relu_()
+
+    def _by_planes(self, planes: Tensor, kernel: Tensor) -> Tensor:
+        """The same for (x, channels, y, z), as a 2D convolution, which onnxruntime does much faster."""
+        edge = torch.zeros_like(planes[:1])
+        padded = torch.cat([edge, planes, edge])
+        shifted = [padded[first : first + 1 - self.size or None : self.stride] for first in range(self.size)]
+        kernel = kernel.permute(0, 1, 4, 2, 3).reshape(len(self.matrix), -1, self.size, self.size)
+        planes = functional.conv2d(torch.cat(shifted, dim=1), kernel, stride=self.stride, padding=1)
+        norm = self.norm
+        return functional.batch_norm(
+            planes, norm.running_mean, norm.running_var, norm.weight, norm.bias
+        ).relu()
 
 
 def windowed(hu: Tensor) -> Tensor:
