@@ -194,10 +194,11 @@ def training() -> None:
     """On four copies of the built-in torso, which times the code and says nothing of accuracy."""
     folder, volume = WORK / "dataset", example_volume()
     folder.mkdir()
-    for name, voxels in (("ct", volume.voxels), ("labels", example_labels())):
+    files = {"labels": example_labels()} | {str(n): volume.voxels for n in range(4)}
+    for name, voxels in files.items():
         nibabel.save(nibabel.Nifti1Image(voxels, LPS_TO_RAS @ volume.grid.affine), folder / f"{name}.nii.gz")
     cases = [
-        {"id": str(n), "image": "ct.nii.gz", "labels": "labels.nii.gz", "split": split}
+        {"id": str(n), "image": f"{n}.nii.gz", "labels": "labels.nii.gz", "split": split}
         for n, split in enumerate(["train"] * 3 + ["validation"])
     ]
     label_ids = {name: label for label, name in enumerate(ORGANS, 1)}
