@@ -28,8 +28,9 @@ class StoredModel:
     def save(self, path: PathLike) -> None:
         header = {"format": FORMAT_VERSION, "task": self.task, "method": self.method, **self.metadata}
         contents: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
+        contents |= self.arrays
         with written_whole(path) as partial, partial.open("wb") as file:
-            np.savez_compressed(file, **contents | self.arrays)
+            np.savez_compressed(file, **contents)
 
 
 def bundled_path(task: str, method: str) -> Path:
