@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 
+MOST_BARS = 12  # a parameter search has hundreds of loops
+
 _display: ContextVar[Any] = ContextVar("progress display", default=None)
 
 
@@ -40,6 +42,9 @@ def track(items: Iterable[Item], description: str, *, total: int | None = None) 
         return
     if total is None and hasattr(items, "__len__"):
         total = len(items)  # type: ignore[arg-type]
+    for earlier in display.tasks[:-MOST_BARS]:
+        if earlier.finished:
+            display.update(earlier.id, visible=False)
     task, start = display.add_task(description, total=total, rate=""), display.get_time()
     for done, item in enumerate(items, 1):
         yield item
