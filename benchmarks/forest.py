@@ -22,8 +22,9 @@ from pathlib import Path
 import numpy as np
 from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor
 
-from organloc.anatomy import ORGANS
 from organloc.cli.common import print_table
+from organloc.core.raster import Raster
+from organloc.core.structures import group
 from organloc.ct.forest import ForestMethod
 from organloc.ct.forest.features import probe
 from organloc.ct.forest.maps import exact_map, fast_map
@@ -31,12 +32,12 @@ from organloc.ct.forest.settings import Settings
 from organloc.ct.forest.tissue import tissue_image
 from organloc.ct.forest.voters import body_points
 from organloc.models import bundled_path, read_model
-from organloc.raster import Raster
 from organloc.reading.example import example_volume
 from organloc.reading.working_image import working_image
 from organloc.training.ct.forest.fitting import fit_tree, split_targets
 from organloc.training.ct.forest.samples import Samples, random_patches
 
+ORGANS = group("default")
 VOXELS, DEPTH, PAPER_TRIES = 200_000, 12, 30
 TREE_TARGET, TRAINING_TARGET, MEMORY_TARGET = 10, 15 * 60, 8  # seconds, seconds, GB
 

@@ -21,7 +21,7 @@ import psutil
 
 from organloc.cli.common import print_table
 from organloc.cohort.isolation import ONE_THREAD
-from organloc.raster import Raster
+from organloc.core.raster import Raster
 from organloc.reading.example import example_volume
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

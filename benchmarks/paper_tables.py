@@ -15,16 +15,16 @@ from pathlib import Path
 
 import numpy as np
 
-from organloc.anatomy import PAPER_ORGANS
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
+from organloc.core.structures import group
 from organloc.ct.estimate import Estimate
 from organloc.ct.forest.cascade import ForestMethod, Sighting
 from organloc.ct.forest.maps import exact_map, fast_map
 from organloc.ct.forest.votes import Tally
 from organloc.ct.model import CtModel
-from organloc.geometry import Box
 from organloc.models import StoredModel, bundled_path, read_model
 from organloc.progress import show_progress, track
-from organloc.raster import Raster
 from organloc.training.ct.evaluation import Outcome, outcomes_of
 from organloc.training.ct.forest.search import patient_folds
 from organloc.training.ct.train import train_ct
@@ -85,7 +85,7 @@ MAP_ROWS = {"Algorithm 1": ExactMaps, "Algorithm 2": ForestMethod, "Algorithm 2,
 
 def trials(dataset: Dataset, folder: Path) -> Iterator[tuple[StoredModel, Dataset, Sequence[str]]]:
     """Each model, the cases that it is measured on, and the organs that it is measured for."""
-    others = [organ for organ in PAPER_ORGANS if organ not in CROSS_VALIDATED]
+    others = [organ for organ in group("paper") if organ not in CROSS_VALIDATED]
     yield read_model(bundled_path("ct", "forest"), task="ct"), dataset.split("validation"), others
     btcv = dataset.where(lambda case: case.id.startswith("btcv"))
     rest = tuple(case for case in dataset.cases if case not in btcv.cases)
@@ -100,7 +100,7 @@ def trials(dataset: Dataset, folder: Path) -> Iterator[tuple[StoredModel, Datase
 def measure(dataset: Dataset, folder: Path) -> dict[type, list[Outcome]]:
     outcomes = defaultdict(list)
     for stored, cases, organs in trials(dataset, folder):
-        model = CtModel.of(stored)
+        model = CtModel(stored)
         variants = {
             kind: replace(model, method=kind(stored)) for kind in {*BOX_ROWS.values(), *MAP_ROWS.values()}
         }
@@ -119,7 +119,7 @@ def measure(dataset: Dataset, folder: Path) -> dict[type, list[Outcome]]:
 
 
 def by_organ(outcomes: Sequence[Outcome]) -> list[list[Outcome]]:
-    return [[outcome for outcome in outcomes if outcome.organ == organ] for organ in PAPER_ORGANS]
+    return [[outcome for outcome in outcomes if outcome.organ == organ] for organ in group("paper")]
 
 
 def print_row(*cells: object) -> None:
@@ -134,8 +134,8 @@ def print_figures(title: str, values: Sequence[Sequence[float]]) -> None:
 
 def print_header(title: str, organs: Sequence[Sequence[Outcome]]) -> None:
     print(f"\n{title}\n")
-    print_row("", *PAPER_ORGANS, "all")
-    print_row(*["---"] * (len(PAPER_ORGANS) + 2))
+    print_row("", *group("paper"), "all")
+    print_row(*["---"] * (len(group("paper")) + 2))
     print_row("patients", *(len({outcome.patient for outcome in own}) for own in organs), "")
     print_row("missed", *(sum(outcome.status == "absent" for outcome in own) for own in organs), "")
 
@@ -148,7 +148,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     arguments = parser.parse_args()
     with show_progress():
-        outcomes = measure(read_dataset(arguments.dataset, organs=list(PAPER_ORGANS)), arguments.folder)
+        outcomes = measure(read_dataset(arguments.dataset, organs=list(group("paper"))), arguments.folder)
 
     masks = {
         title: by_organ([o for o in outcomes[kind] if o.maps and o.reference.mask_by == "people"])

@@ -25,11 +25,11 @@ import SimpleITK
 from pydicom import uid
 
 import organloc
-from organloc.anatomy import ORGANS
 from organloc.cli.common import print_table
+from organloc.core.geometry import LPS_TO_RAS
+from organloc.core.structures import group
 from organloc.ct.model import load_model
-from organloc.export import KINDS
-from organloc.geometry import LPS_TO_RAS
+from organloc.export import EXPORTS
 from organloc.reading.example import example_labels, example_volume
 from organloc.training.ct.evaluation import evaluate_ct
 from organloc.training.ct.train import train_ct
@@ -48,6 +48,10 @@ MEASURED = """
 import atexit, re, sys
 atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]))
 from organloc.cli import main
+
+group("default") = group("default")
+
+
 main()
 """
 
@@ -177,7 +181,7 @@ def features() -> None:
             "audit": (partial(organloc.audit, ct, "chest"), ["audit", ct, "--protocol", "chest"]),
             "simulate": (partial(organloc.simulate_scouts, ct), ["simulate", ct, "-o", out]),
         }
-        for kind in KINDS:
+        for kind in EXPORTS:
             arguments = ["locate", ct, "-o", out, "--export", kind]
             jobs[f"export {kind}"] = (partial(organloc.export_result, result, out, kind), arguments)
         timed = {
@@ -201,7 +205,7 @@ def training() -> None:
         {"id": str(n), "image": f"{n}.nii.gz", "labels": "labels.nii.gz", "split": split}
         for n, split in enumerate(["train"] * 3 + ["validation"])
     ]
-    label_ids = {name: label for label, name in enumerate(ORGANS, 1)}
+    label_ids = {name: label for label, name in enumerate(group("default"), 1)}
     (folder / "cases.json").write_text(json.dumps({"label_ids": label_ids, "cases": cases}))
     dataset = read_dataset(folder)
     trained = command("train", "ct", folder, "-o", WORK / "model.npz", repeats=1)

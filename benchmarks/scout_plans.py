@@ -16,8 +16,8 @@ import numpy as np
 
 import organloc
 from organloc.cli.common import print_table
-from organloc.geometry import Box
-from organloc.protocols import load_protocols
+from organloc.core.geometry import Box
+from organloc.core.protocols import load_protocols
 from organloc.scout.boxes import views_key
 from organloc.scout.localizer import analyse
 from organloc.scout.model import load_model

@@ -1,28 +1,8 @@
 """The command as a user meets it: streams, exit statuses and files."""
 
 import json
-import sys
 
-import nibabel
 import pytest
-
-from organloc.cli import main
-from organloc.geometry import LPS_TO_RAS
-from organloc.reading.example import example_volume
-
-
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["organloc", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    monkeypatch.chdir(tmp_path)
-    volume = example_volume()
-    nibabel.save(nibabel.Nifti1Image(volume.voxels, LPS_TO_RAS @ volume.grid.affine), "ct.nii")
-    return run
 
 
 def test_the_demo_draws_both_pictures_and_says_that_it_is_synthetic(run, tmp_path):

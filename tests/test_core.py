@@ -5,12 +5,14 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from organloc import InputError
-from organloc.anatomy import ORGANS, match_name
-from organloc.files import written_whole
-from organloc.geometry import Box
+from organloc.core.files import written_whole
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
+from organloc.core.structures import group, match_name
 from organloc.models import BUNDLED, StoredModel, read_model
-from organloc.raster import Raster
 from organloc.threads import serial_blas
+
+ORGANS = group("default")
 
 
 @pytest.mark.parametrize(

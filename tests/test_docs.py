@@ -13,8 +13,8 @@ import typer
 
 import organloc
 from organloc.cli import app
+from organloc.core.geometry import LPS_TO_RAS
 from organloc.export.dicom_scouts import write_scouts
-from organloc.geometry import LPS_TO_RAS
 from organloc.reading.example import example_labels, example_volume
 
 ROOT = Path(__file__).parent.parent

@@ -8,7 +8,19 @@ from pathlib import Path
 import organloc
 
 PACKAGE = Path(organloc.__file__).parent
-LAYERS = ["cli", "cohort", "training", "export", "ct", "scout", "reading", "models", "core"]
+LAYERS = [
+    "cli",
+    "cohort",
+    "training",
+    "pipeline",
+    "export",
+    "ct",
+    "scout",
+    "reading",
+    "dicom",
+    "models",
+    "core",
+]
 HEAVY = {"numba", "torch", "dask", "distributed", "SimpleITK", "highdicom", "pydicom", "nibabel", "scipy"}
 
 
@@ -37,7 +49,8 @@ def test_imports_point_downward():
     upward = [
         f"{file}: {name}"
         for file, name in imports()
-        if name.startswith("organloc.") and layer_of(name.split(".")[1]) < layer_of(file.parts[0])
+        if name.startswith("organloc.")
+        and layer_of(name.split(".")[1]) < layer_of(file.parts[0].removesuffix(".py"))
     ]
     assert upward == []
 
@@ -60,5 +73,5 @@ def test_onnxruntime_starts_without_its_telemetry(tmp_path, monkeypatch):
     for name in ("ORT_DISABLE_TELEMETRY", "XDG_CACHE_HOME", "CI"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
-    assert "onnxruntime" in modules_after("import organloc.ct.model as m; m.load_model()")
+    assert "onnxruntime" in modules_after("import organloc.ct.model as m; m.load_model().method")
     assert list(tmp_path.iterdir()) == []

@@ -1,8 +1,10 @@
 import pytest
 
-from organloc.anatomy import ORGANS
-from organloc.errors import InputError
-from organloc.protocols import find_protocol, load_protocols
+from organloc.core.errors import InputError
+from organloc.core.protocols import find_protocol, load_protocols
+from organloc.core.structures import group
+
+ORGANS = group("default")
 
 
 @pytest.fixture

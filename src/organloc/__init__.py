@@ -3,19 +3,19 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from organloc.errors import InputError as InputError
+from organloc.core.errors import InputError as InputError
 
 if TYPE_CHECKING:
     from organloc.cohort.run import index as index
     from organloc.cohort.run import index_summary as index_summary
-    from organloc.ct.audit import audit as audit
+    from organloc.core.geometry import Box as Box
+    from organloc.core.results import Result as Result
+    from organloc.core.volume import Volume as Volume
     from organloc.ct.localizer import locate as locate
     from organloc.export import export_result as export_result
-    from organloc.export.cropping import crop as crop
-    from organloc.geometry import Box as Box
+    from organloc.pipeline import audit as audit
+    from organloc.pipeline import crop as crop
     from organloc.reading import read_volume as read_volume
-    from organloc.reading.volume import Volume as Volume
-    from organloc.results import Result as Result
     from organloc.scout.localizer import locate_scout as locate_scout
     from organloc.scout.result import ScoutResult as ScoutResult
     from organloc.scout.simulation import simulate_scouts as simulate_scouts
@@ -24,15 +24,15 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `organloc --help` and `import organloc` load no numerical library.
 _HOMES = {
-    "Box": "organloc.geometry",
-    "Result": "organloc.results",
+    "Box": "organloc.core.geometry",
+    "Result": "organloc.core.results",
     "ScoutResult": "organloc.scout.result",
-    "Volume": "organloc.reading.volume",
-    "crop": "organloc.export.cropping",
+    "Volume": "organloc.core.volume",
+    "crop": "organloc.pipeline",
     "export_result": "organloc.export",
     "index": "organloc.cohort.run",
     "index_summary": "organloc.cohort.run",
-    "audit": "organloc.ct.audit",
+    "audit": "organloc.pipeline",
     "locate": "organloc.ct.localizer",
     "locate_scout": "organloc.scout.localizer",
     "read_volume": "organloc.reading",

@@ -1,19 +1,18 @@
-import json
+import pickle
+from contextlib import nullcontext
 
 import pytest
-
-from organloc.cohort import jobs
 
 
 @pytest.fixture
 def asked(monkeypatch):
-    """Runs the index's jobs in this process, without Dask, and lists the requests that it made."""
-    requests = []
+    """Runs the index's jobs in this process, and lists them."""
+    jobs = []
 
     def run(work):
-        for tag, request in work:
-            requests.append(request)
-            yield tag, json.loads(json.dumps([step() for step in jobs.steps_of(**request)]))
+        for tag, job in work:
+            jobs.append(job)
+            yield tag, pickle.loads(pickle.dumps([step() for step in job.steps()]))
 
-    monkeypatch.setattr("organloc.cohort.run.LazyWorkers", lambda *options: run)
-    return requests
+    monkeypatch.setattr("organloc.cohort.run.Workers", lambda *options: nullcontext(run))
+    return jobs

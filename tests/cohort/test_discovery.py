@@ -10,6 +10,7 @@ import pytest
 from pydicom.uid import generate_uid
 from support.archives import tiny_scan, torso, write_enhanced, write_nifti, write_series
 from support.results import made_result
+from support.toy_scouts import scouts_of, toy_pair
 
 import organloc
 from organloc.cohort.discovery import Discovery
@@ -53,12 +54,16 @@ def test_folders_files_zips_and_enhanced_files_at_any_depth(tmp_path):
 
 def test_a_flat_folder_is_surveyed_in_batches_and_each_series_is_a_job(tmp_path, asked, monkeypatch):
     monkeypatch.setattr("organloc.cohort.discovery.SURVEY_BATCH", 16)
-    monkeypatch.setattr("organloc.cohort.walk.ENTRIES_AT_ONCE", 7)
+    monkeypatch.setattr("organloc.core.walk.ENTRIES_AT_ONCE", 7)
     for count in (14, 15, 16):
         write_series(tmp_path, tiny_scan(count), name=lambda k, count=count: f"{k:02}-{count}")
     rows = organloc.index(tmp_path).to_pylist()
-    assert sorted(len(request["paths"]) for request in asked if request["job"] == "index") == [14, 15, 16]
-    assert max(len(request["paths"]) for request in asked if request["job"] == "survey") == 16
+    assert sorted(len(request.paths) for request in asked if type(request).__name__ == "IndexJob") == [
+        14,
+        15,
+        16,
+    ]
+    assert max(len(request.paths) for request in asked if type(request).__name__ == "SurveyJob") == 16
     for row in rows:
         assert organloc.read_volume(row["path"], series=row["series"]).grid.shape[2] == row["size_k"]
 
@@ -66,7 +71,10 @@ def test_a_flat_folder_is_surveyed_in_batches_and_each_series_is_a_job(tmp_path,
 def test_a_folder_of_one_series_has_only_a_few_headers_read_twice(tmp_path, asked):
     write_series(tmp_path, tiny_scan(40))
     assert found(tmp_path) == [(".", 40)]
-    assert [(request["job"], len(request["paths"])) for request in asked] == [("survey", 5), ("index", 40)]
+    assert [(type(request).__name__, len(request.paths)) for request in asked] == [
+        ("SurveyJob", 5),
+        ("IndexJob", 40),
+    ]
 
 
 def test_a_series_spread_over_folders_is_one_row_and_a_copy_is_another(tmp_path):
@@ -164,7 +172,7 @@ def test_the_work_on_a_flat_folder_grows_in_step_with_it(tmp_path):
         for batch, request in jobs:
             yield (
                 batch,
-                [{"found": [(f"slices:{path.rpartition('-')[2]}", path) for path in request["paths"]]}],
+                [[(f"slices:{path.rpartition('-')[2]}", path) for path in request.paths]],
             )
 
     def database_steps(series):
@@ -182,3 +190,16 @@ def test_the_work_on_a_flat_folder_grows_in_step_with_it(tmp_path):
         return len(steps)
 
     assert database_steps(100) < 12 * database_steps(10)
+
+
+def test_scouts_are_paired_as_locate_scout_pairs_them(tmp_path):
+    for path in write_scouts(scouts_of(toy_pair(0)), tmp_path / "scouts"):
+        image = pydicom.dcmread(path)
+        image.ImageType, image.StudyInstanceUID, image.SeriesInstanceUID = (
+            ["ORIGINAL", "PRIMARY"],
+            generate_uid(),
+            generate_uid(),
+        )
+        image.save_as(path)
+    assert organloc.index(tmp_path)["views"].to_pylist() == ["ap lateral"]
+    assert list(organloc.locate_scout(tmp_path).scouts) == ["ap", "lateral"]

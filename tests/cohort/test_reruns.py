@@ -28,7 +28,7 @@ def rerun(archive, asked):
     def run(**options):
         asked.clear()
         table = organloc.index(archive, archive / "index.csv", **options)
-        read = {Path(path).relative_to(archive).parts[0] for request in asked for path in request["paths"]}
+        read = {Path(path).relative_to(archive).parts[0] for request in asked for path in request.paths}
         return sorted(read), [Path(path).name for path in table["path"].to_pylist()]
 
     return run
@@ -89,7 +89,7 @@ def test_a_bad_file_is_tried_again_only_on_request_but_a_full_disk_always(archiv
 
     (archive / "bad.nii").write_text("no")
     with monkeypatch.context() as patch:
-        patch.setattr("organloc.cohort.scans.export_result", full)
+        patch.setattr("organloc.pipeline.export_result", full)
         rerun(export="json")
     assert rerun(export="json")[0] == BOTH
     assert rerun(export="json", retry=True)[0] == ["bad.nii"]

@@ -155,8 +155,8 @@ def test_a_crash_in_one_series_of_a_zip_spares_the_others(site, monkeypatch):
             for file in write_series(site.folder / "loose", SeriesNumber=number):
                 archive.write(file, f"{number}/{file.name}")
     (site.folder / "sitecustomize.py").write_text(
-        "import os\nfrom organloc.cohort import scans\nopen_volume = scans.open_volume\n"
-        "scans.open_volume = lambda series: os._exit(9) if series.number == 2 else open_volume(series)"
+        "import os\nfrom organloc import pipeline as p\nopened = p.open_volume\n"
+        "p.open_volume = lambda series, /, **_: os._exit(9) if series.number == 2 else opened(series)"
     )
     monkeypatch.syspath_prepend(site.folder)
     rows = organloc.index(site.archive, workers=1).to_pylist()

@@ -6,13 +6,16 @@ import pytest
 from typer.testing import CliRunner
 
 import organloc
-from organloc.anatomy import ORGANS
 from organloc.cli import app
-from organloc.geometry import LPS_TO_RAS, Box, VoxelGrid
-from organloc.protocols import Protocol
-from organloc.raster import Raster
+from organloc.core.geometry import LPS_TO_RAS, Box, VoxelGrid
+from organloc.core.protocols import Protocol
+from organloc.core.raster import Raster
+from organloc.core.results import OrganResult, Result
+from organloc.core.source import Source
+from organloc.core.structures import group
 from organloc.reading.example import example_labels, example_volume
-from organloc.results import OrganResult, Result
+
+ORGANS = group("default")
 
 
 def scan_of_lungs(low, high, cut=(), *, tilt=0.0):
@@ -23,7 +26,7 @@ def scan_of_lungs(low, high, cut=(), *, tilt=0.0):
     lung = OrganResult("truncated" if cut else "complete", 1.0, box, box.grown(9), cut)
     organs = dict.fromkeys(ORGANS, OrganResult("absent", 0.0)) | {"lung_left": lung, "lung_right": lung}
     image = Raster(np.zeros((1, 1, 1)), grid.box)
-    return Result(organs=organs, findings=(), source={}, model={}, grid=grid, working_image=image)
+    return Result(organs=organs, findings=(), source=Source(), model={}, grid=grid, working_image=image)
 
 
 @pytest.mark.parametrize("tilt", [0.0, 0.3])

@@ -1,6 +1,7 @@
 """What ``locate`` promises, shown on the synthetic torso, on which no model trains."""
 
 import json
+import multiprocessing
 
 import numpy as np
 import pytest
@@ -8,11 +9,17 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import organloc
-from organloc.anatomy import ORGANS
-from organloc.geometry import Box, VoxelGrid
+from organloc.core.geometry import Box, VoxelGrid
+from organloc.core.raster import Raster
+from organloc.core.structures import group
+from organloc.ct.estimate import Estimate
+from organloc.ct.localizer import analyse
+from organloc.ct.model import Calibration, CtModel
+from organloc.models import StoredModel
 from organloc.reading.example import example_labels, example_volume
 from organloc.training.ct.phantoms import phantom
 
+ORGANS = group("default")
 VOLUME, LABELS = example_volume(), example_labels()
 TOLERANCE = {"network": 6, "forest": 12}  # mm, on average over the walls of all organs
 each_method = pytest.mark.parametrize("method", TOLERANCE)
@@ -170,3 +177,28 @@ def test_a_real_head_holds_no_organ(real_data, method):
     assert {organ.status for organ in result.values()} == {"absent"}
     assert result.body_range == ()
     assert not any("contradicts" in finding.message for finding in result.findings)
+
+
+def test_a_call_after_a_fork_gives_the_same_box(whole):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        forked = pool.apply_async(organloc.locate, [VOLUME]).get(timeout=120)
+    assert forked["liver"].box == whole["liver"].box
+
+
+class Overlapping:
+    """Puts every structure in one place, and is surer of those on the left."""
+
+    def estimate(self, image, organs):
+        box = image.box.grown(-100)
+        blob = Raster(np.ones((2, 2, 2), np.float32), box)
+        evidence = {name: np.array([4.0 if name.endswith("left") else 2.0]) for name in organs}
+        return {name: Estimate(box, box, np.ones((2, 3)), blob, evidence[name]) for name in organs}
+
+
+def test_of_partners_in_one_place_the_likelier_stays_but_heart_chambers_may_overlap():
+    names = ["kidney_left", "kidney_right", "heart_atrium_left", "heart_atrium_right"]
+    calibration = Calibration([1.0], 0.0, 1.0, 1.0).to_dict()
+    model = CtModel(StoredModel("ct", "told", {"organs": names, "calibration": calibration}, {}))
+    vars(model)["method"] = Overlapping()
+    organs = analyse(model, Raster(VOLUME.voxels, VOLUME.grid.box), VOLUME.grid, names).organs
+    assert [name for name in names if organs[name].status == "absent"] == ["kidney_right"]

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
 from organloc.ct.network.walls import main_blob
-from organloc.geometry import Box
-from organloc.raster import Raster
 
 VIEW = Box((0, 0, 0), (120, 120, 120))
 ORGAN = Box((31.0, 40.5, 22.2), (77.3, 90.0, 70.9))

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 import organloc
 from organloc import Box, InputError, Volume, read_volume
 from organloc.cli import app
-from organloc.export.cropping import crop_located
-from organloc.geometry import LPS_TO_RAS, VoxelGrid
+from organloc.core.geometry import LPS_TO_RAS, VoxelGrid
+from organloc.export.cropping import cut_to
 from organloc.reading.example import example_labels
 
 
@@ -37,9 +37,7 @@ def files(tmp_path_factory):
 @pytest.mark.parametrize("name", ["axial", "permuted", "oblique", "tilted"])
 def test_every_voxel_keeps_its_value_and_its_place(name, ending, tmp_path):
     grid = GRIDS[name]
-    (path,) = crop_located(numbered(grid), made_result(grid), ["kidney_left"]).save(
-        tmp_path / f"crop{ending}"
-    )
+    (path,) = cut_to(numbered(grid), made_result(grid), ["kidney_left"]).save(tmp_path / f"crop{ending}")
     saved = read_volume(path)
     assert saved.voxels.dtype == np.int32
     assert saved.voxels.size < np.prod(grid.shape) / 4
@@ -53,7 +51,7 @@ def test_the_cut_is_the_safe_box_or_a_margin_round_the_union():
         (["liver"], 0, BOXES["liver"]),
         (["liver", "Left Kidney"], 2, Box.union(BOXES.values()).grown(2)),
     ]:
-        cut = crop_located(numbered(grid), made_result(grid), organs, margin=margin).volume.grid.box
+        cut = cut_to(numbered(grid), made_result(grid), organs, margin=margin).volume.grid.box
         spare = (cut.walls - wanted.walls) * [[-1], [1]]
         assert (spare > -0.1).all()
         assert (spare < grid.spacing).all()
@@ -62,11 +60,11 @@ def test_the_cut_is_the_safe_box_or_a_margin_round_the_union():
 def test_uneven_slices_are_exact_in_an_even_part_and_reported_otherwise(tmp_path):
     grid, findings = GRIDS["uneven"], []
     low = made_result(grid, {"liver": Box((-20, -20, -35), (20, 20, -15))})
-    crop_located(numbered(grid), low, ["liver"]).save(tmp_path / "low.nii", on_finding=findings.append)
+    cut_to(numbered(grid), low, ["liver"]).save(tmp_path / "low.nii", on_finding=findings.append)
     assert misplacement(read_volume(tmp_path / "low.nii"), grid) < 1e-3
     assert not findings
 
-    across = crop_located(numbered(grid), made_result(grid), ["liver"])
+    across = cut_to(numbered(grid), made_result(grid), ["liver"])
     across.save(tmp_path / "across.nii", on_finding=findings.append)
     assert misplacement(across.volume, grid) < 1e-9
     assert f"{misplacement(read_volume(tmp_path / 'across.nii'), grid):.1f} mm" in findings[0].message
@@ -78,7 +76,7 @@ def test_a_label_map_stored_in_another_axis_order_is_cut_alike(tmp_path):
     turned = nibabel.Nifti1Image(volume.voxels, LPS_TO_RAS @ grid.affine).as_reoriented(
         [[2, -1], [0, 1], [1, -1]]
     )
-    cropped = crop_located(volume, made_result(grid), ["liver"], companions={tmp_path: read_volume(turned)})
+    cropped = cut_to(volume, made_result(grid), ["liver"]).with_companions({tmp_path: read_volume(turned)})
     np.testing.assert_array_equal(cropped.companions[tmp_path].voxels, cropped.volume.voxels)
 
 
@@ -88,7 +86,7 @@ def test_a_label_map_on_another_grid_is_refused(tmp_path):
     shifted[2, 3] += 3
     for other in (VoxelGrid(grid.shape, shifted), VoxelGrid((61, 45, 27), grid.affine), GRIDS["oblique"]):
         with pytest.raises(InputError, match="not on the scan's grid"):
-            crop_located(numbered(grid), made_result(grid), ["liver"], companions={tmp_path: numbered(other)})
+            cut_to(numbered(grid), made_result(grid), ["liver"]).with_companions({tmp_path: numbered(other)})
 
 
 def test_the_command_cuts_a_scan_and_its_labels_round_the_whole_organ(files, tmp_path):
@@ -124,7 +122,7 @@ def test_an_absent_organ_or_an_unknown_format_is_refused_with_no_file(tmp_path):
 
 def test_a_scan_too_large_to_hold_gives_the_same_crop(files, monkeypatch):
     held = organloc.crop(files[0], "spleen").volume
-    monkeypatch.setattr("organloc.export.cropping.MOST_VOXELS_HELD", 0)
+    monkeypatch.setattr("organloc.pipeline.MOST_VOXELS_HELD", 0)
     monkeypatch.setattr(Volume, "load", None)
     streamed = organloc.crop(files[0], "spleen").volume
     np.testing.assert_array_equal(streamed.slabs.voxels, held.slabs.voxels)

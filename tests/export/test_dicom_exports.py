@@ -12,9 +12,9 @@ from support.archives import PATIENT, write_enhanced, write_series
 from support.results import BOXES, GRIDS, made_result
 
 from organloc import InputError, export_result, read_volume
-from organloc.export.drawing import organ_colour
+from organloc.core.structures import structure
 
-KINDS = ["labels", "seg", "rtstruct"]
+EXPORTS = ["labels", "seg", "rtstruct"]
 
 
 def scan_on(name):
@@ -27,7 +27,7 @@ def exported(source, folder, **options):
     result = made_result(volume.grid, source=volume.source, **options)
     if "liver" in result:  # a hole, so that a slice has two outlines
         result["liver"].confidence_map.values[13:17, 12:16, 11:15] = 0
-    labels, seg, rtstruct = export_result(result, folder, KINDS, on_finding=findings.append)
+    labels, seg, rtstruct = export_result(result, folder, EXPORTS, on_finding=findings.append)
     codes = [finding.code for finding in findings]
     return (
         np.asarray(nibabel.load(labels).dataobj),
@@ -110,7 +110,7 @@ def test_organs_are_coded_coloured_and_marked_as_automatic(axial):
     assert (liver.segmented_property_type, kidney.segmented_property_type) == (codes.Liver, codes.Kidney)
     assert kidney.algorithm_type.value == "AUTOMATIC"
     colour = highdicom.color.CIELabColor.from_dicom_value(liver.RecommendedDisplayCIELabValue).to_rgb()
-    np.testing.assert_allclose(colour, organ_colour("liver"), atol=12)
+    np.testing.assert_allclose(colour, structure("liver").rgb, atol=12)
     assert {roi.ROIGenerationAlgorithm for roi in rtstruct.StructureSetROISequence} == {"AUTOMATIC"}
     observed = rtstruct.RTROIObservationsSequence[1].RTROIIdentificationCodeSequence[0]
     for code in (kidney.SegmentedPropertyTypeCodeSequence[0], observed):

@@ -7,6 +7,7 @@ from support.archives import write_nifti
 from support.results import BOXES, made_result
 
 from organloc import InputError, export_result
+from organloc.core.source import Source
 
 
 def contents(folder):
@@ -34,9 +35,7 @@ def test_kinds_are_taken_in_any_case_and_a_near_miss_gets_a_suggestion(tmp_path)
 
 def test_nothing_is_written_if_one_kind_cannot_be(tmp_path):
     with pytest.raises(InputError, match=r"ct\.nii is not DICOM"):
-        export_result(
-            made_result(source={"path": "ct.nii", "format": "nifti"}), tmp_path, ["json", "maps", "seg"]
-        )
+        export_result(made_result(source=Source("nifti", "ct.nii")), tmp_path, ["json", "maps", "seg"])
     assert not contents(tmp_path)
 
 
@@ -57,7 +56,7 @@ def test_an_input_is_never_written_over(tmp_path):
     scan = write_nifti(tmp_path / "organ_labels.nii.gz")
     before = contents(tmp_path)
     with pytest.raises(InputError, match="over the input"):
-        export_result(made_result(source={"path": str(scan)}), tmp_path, ["json", "labels"])
+        export_result(made_result(source=Source("nifti", str(scan), (scan,))), tmp_path, ["json", "labels"])
     assert contents(tmp_path) == before
 
 
@@ -85,5 +84,5 @@ def test_any_organ_name_gives_a_file_of_its_own_inside_the_folder(tmp_path):
 
 
 def test_the_names_of_the_kinds_load_no_numerical_library():
-    check = "import sys; from organloc.export import KINDS; sys.exit('numpy' in sys.modules)"
+    check = "import sys; from organloc.export import EXPORTS; sys.exit('numpy' in sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)

@@ -8,8 +8,8 @@ import SimpleITK
 from support.results import BOXES, GRIDS, confidence_at, expected_labels, made_result, voxel_centres
 
 from organloc import export_result
-from organloc.geometry import LPS_TO_RAS, VoxelGrid
-from organloc.results import OrganResult
+from organloc.core.geometry import LPS_TO_RAS, VoxelGrid
+from organloc.core.results import OrganResult
 
 VALUES = {"liver": 1, "kidney_left": 2}
 

@@ -4,7 +4,8 @@ import SimpleITK
 from support.results import BOXES, GRIDS, made_result, voxel_centres
 
 from organloc import export_result
-from organloc.export.drawing import BACKGROUND, GAP, LINE_HEIGHT, organ_colour
+from organloc.core.structures import structure
+from organloc.export.drawing import BACKGROUND, GAP, LINE_HEIGHT
 from organloc.export.picture import AXIAL, CORONAL, LONGEST_SIDE, SAGITTAL, draw_view
 
 
@@ -40,7 +41,7 @@ def test_a_box_and_its_map_are_drawn_true_to_scale(tmp_path):
 
     left, right = box.walls[:, 0] - scan.min[0]
     bottom, top = scan.max[2] - box.walls[:, 2]
-    outline = (coronal == organ_colour("liver")).all(axis=-1)
+    outline = (coronal == structure("liver").rgb).all(axis=-1)
     np.testing.assert_allclose(bounds(outline), scale * np.array([left, top, right, bottom]), atol=1)
     tint = (coronal[..., 0] - coronal[..., 2] > 34) & ~outline  # half of the full tint
     np.testing.assert_allclose(bounds(tint), bounds(outline), atol=scale)

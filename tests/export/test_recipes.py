@@ -8,7 +8,7 @@ import pytest
 from support.archives import torso, write_nifti
 
 import organloc
-from organloc.geometry import LPS_TO_RAS
+from organloc.core.geometry import LPS_TO_RAS
 
 PAGE = Path(__file__).parents[2] / "docs" / "exports.md"
 

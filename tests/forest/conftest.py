@@ -1,9 +1,5 @@
-from dataclasses import replace
-
 import pytest
-from support.toy_ct import dataset_of, toy_scan
-
-from organloc.ct.forest.settings import Settings
+from support.toy_ct import QUICK, dataset_of, toy_scan
 
 
 @pytest.fixture(name="toy_scan", scope="session")
@@ -18,12 +14,4 @@ def dataset_of_fixture():
 
 @pytest.fixture(scope="session")
 def quick():
-    """Settings that train on toy scans in under a second."""
-    default = Settings()
-    small = {"samples": 12_000, "trees": 3, "patches": 128, "tries": 64, "voters": 600}
-    return replace(
-        default,
-        views=20,
-        global_step=replace(default.global_step, **small),
-        local_step=replace(default.local_step, **small),
-    )
+    return QUICK

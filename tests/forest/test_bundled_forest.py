@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 import organloc
-from organloc.anatomy import ORGANS
+from organloc.core.structures import group
 from organloc.models import bundled_path
 from organloc.reading.example import example_labels, example_volume
+
+ORGANS = group("default")
 
 
 def test_the_bundled_forest_fits_in_15_mb():

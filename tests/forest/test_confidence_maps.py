@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
 from organloc.ct.forest.atlases import fitting_atlas, visible_part
 from organloc.ct.forest.maps import exact_map, fast_map
 from organloc.ct.forest.votes import tally
-from organloc.geometry import Box
-from organloc.raster import Raster
 from organloc.training.ct.forest.atlases import AtlasBuilder, ellipsoid
 
 BOX = Box((-50, 0, 100), (30, 60, 220))

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
 from organloc.ct.forest.features import probe
 from organloc.ct.forest.tissue import smoothed, tissue_image
-from organloc.geometry import Box
-from organloc.raster import Raster
 
 
 def raster(values, spacing=3.0):

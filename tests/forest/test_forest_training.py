@@ -3,12 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from organloc.core.errors import InputError
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
 from organloc.ct.forest import ForestMethod
 from organloc.ct.forest.voters import within
-from organloc.errors import InputError
-from organloc.geometry import Box
+from organloc.ct.model import Calibration, load_model
 from organloc.models import read_model
-from organloc.raster import Raster
 from organloc.threads import set_threads
 from organloc.training.ct.forest import search, train_forest
 from organloc.training.ct.forest.augmentation import Warp, random_view
@@ -16,6 +17,8 @@ from organloc.training.ct.forest.sampling import Sampler
 from organloc.training.ct.forest.shapes import OrganShape
 from organloc.training.ct.forest.survey import survey
 from organloc.training.ct.forest.walls import own_walls
+from organloc.training.ct.train import finished
+from organloc.training.datasets.case import Dataset
 
 
 @pytest.fixture(scope="module")
@@ -112,9 +115,13 @@ def test_a_saved_model_finds_the_same(stored, toy_scan, tmp_path):
     np.testing.assert_array_equal(errors(loaded, toy_scan), errors(stored, toy_scan))
 
 
-def test_a_model_with_a_part_missing_is_refused(stored):
+def test_a_model_with_a_part_missing_is_refused(stored, tmp_path):
+    del (arrays := dict(stored.arrays))["local1.means"]
+    finished(replace(stored, arrays=arrays), Calibration([1], 0, 1, 1), Dataset((), ())).save(
+        tmp_path / "m.npz"
+    )
     with pytest.raises(InputError, match="damaged"):
-        ForestMethod(replace(stored, arrays={k: v for k, v in stored.arrays.items() if k != "local1.means"}))
+        load_model(path=tmp_path / "m.npz")
 
 
 def test_boxes_move_with_the_scan(stored, toy_scan):

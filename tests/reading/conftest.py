@@ -1,7 +1,7 @@
 import pytest
 from support.scans import seen, small_ct
 
-from organloc.reading.volume import Volume
+from organloc.core.volume import Volume
 
 
 @pytest.fixture

@@ -11,10 +11,9 @@ from support.dicom import decimals, enhanced_of, image_of, save, save_all, serie
 from support.scans import assert_same, codes, reordered, seen, small_ct, write_nifti
 
 from organloc import InputError
+from organloc.core.volume import Volume
+from organloc.dicom.series import find_series
 from organloc.reading import open_volume, read_volume
-from organloc.reading.dicom.series import find_series
-from organloc.reading.dicom.volume import slice_headers
-from organloc.reading.volume import Volume
 
 CORONAL = (1, 0, 0, 0, 0, -1)
 NO_UIDS = ("SeriesInstanceUID", "StudyInstanceUID", "FrameOfReferenceUID", "SOPInstanceUID", "SeriesNumber")
@@ -319,10 +318,24 @@ def test_series_can_be_sent_to_another_process_and_opened_there(tmp_path, ct, cl
     scouts, series, skipped = pickle.loads(pickle.dumps(find_series(tmp_path / "in.zip")))
     assert (scouts.kind, series.kind, skipped.reason) == ("scouts", "volume", "not an image (SR)")
     assert_same(seen(series), clean)
-    assert [header.InstanceNumber for header, _ in slice_headers(open_volume(series))] == list(range(1, 15))
+    assert [image.tags.number("InstanceNumber") for image in series.images] == list(range(1, 15))
 
 
 def test_frames_of_an_enhanced_file_are_put_in_order(tmp_path, ct, clean):
     path = save(enhanced_of(series_of(*ct)[::-1]), tmp_path / "ct.dcm")
     assert_same(seen(path), clean)
-    assert [frame for _, frame in slice_headers(open_volume(path))] == list(range(13, -1, -1))
+    assert [image.frame for image in open_volume(path).source.series.images] == list(range(13, -1, -1))
+
+
+def test_data_sets_and_bytes_in_memory_are_a_series(tmp_path, ct, clean):
+    images = series_of(*ct)
+    assert_same(seen(images[::-1]), clean)
+    assert_same(seen(enhanced_of(series_of(*ct))), clean)
+    assert_same(seen([path.read_bytes() for path in save_all(images, tmp_path).iterdir()]), clean)
+
+
+def test_a_source_cannot_be_changed(ct):
+    source = read_volume(series_of(*ct)).source
+    with pytest.raises(TypeError):
+        source["path"] = "elsewhere"
+    assert pickle.loads(pickle.dumps(source)) == source

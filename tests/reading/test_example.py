@@ -1,7 +1,9 @@
 import numpy as np
 
-from organloc.anatomy import ORGANS
+from organloc.core.structures import group
 from organloc.reading.example import example_labels, example_volume
+
+ORGANS = group("default")
 
 
 def centre_of(organ):

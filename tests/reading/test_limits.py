@@ -13,15 +13,15 @@ import pytest
 from support.dicom import enhanced_of, save, series_of, write_series
 
 from organloc import InputError
+from organloc.dicom import files
 from organloc.reading import read_volume
-from organloc.reading.dicom import files
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs rlimits and sparse files")
 
 CAPPED = """
 import resource, sys
 from organloc import InputError
-from organloc.reading import open_volume, itk
+from organloc.reading import open_volume
 from organloc.reading.working_image import working_image
 from organloc.threads import set_threads
 

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from support.scans import assert_same, codes, nifti_of, seen, write_nifti
 
 from organloc import InputError
-from organloc.geometry import LPS_TO_RAS
+from organloc.core.geometry import LPS_TO_RAS
 from organloc.reading import read_volume
 from organloc.reading.nifti_header import NiftiHeader
 

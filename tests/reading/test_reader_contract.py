@@ -16,8 +16,8 @@ from support.dicom import enhanced_of, save, series_of, write_series
 from support.scans import AXIS_ORDERS, assert_same, nifti_of, reordered, seen
 
 from organloc import InputError
+from organloc.core.volume import Volume
 from organloc.reading import open_volume, read_volume
-from organloc.reading.volume import Volume
 
 
 def itk_image(voxels, affine):

@@ -7,11 +7,12 @@ from support.dicom import write_series
 from support.scans import AXIS_ORDERS, assert_same, codes, reordered, seen, small_ct, write_nifti
 
 from organloc import InputError
-from organloc.geometry import VoxelGrid
-from organloc.reading import read_volume, slabs
+from organloc.core import slabs
+from organloc.core.geometry import VoxelGrid
+from organloc.core.volume import Volume
+from organloc.reading import read_volume
 from organloc.reading.example import example_labels, example_volume
 from organloc.reading.intensities import LabelMapError, NotCtError
-from organloc.reading.volume import Volume
 from organloc.reading.working_image import AIR, DENSEST, working_labels
 
 spacings = st.tuples(*[st.sampled_from([0.45, 0.625, 1.0, 1.2, 2.0, 5.0]) | st.floats(0.4, 6)] * 3)

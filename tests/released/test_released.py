@@ -17,6 +17,7 @@ from support.toy_scouts import scouts_of, toy_pair
 
 import organloc
 from organloc.cohort.journal import open_journal
+from organloc.export.dicom_scouts import write_scouts
 from organloc.reading.example import example_volume
 
 FILES = Path(__file__).parent / "files"
@@ -87,3 +88,10 @@ def test_a_released_table_is_taken_up_again_with_all_its_columns(table, tmp_path
     (row,) = rows_of(table)
     assert row["liver_status"] == "absent"
     assert columns <= row.keys()
+
+
+def test_the_index_takes_a_released_scout_model(tmp_path):
+    write_scouts(scouts_of(toy_pair(20)), tmp_path / "archive")
+    (row,) = organloc.index(tmp_path / "archive", scout_model=FILES / "scout-aam.npz", workers=1).to_pylist()
+    assert (row["method"], row["model"]) == ("aam", stored("scout-aam")["model"]["digest"])
+    assert row["plan_chest_z_max"] > row["plan_chest_z_min"]

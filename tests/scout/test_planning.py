@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from support.toy_scouts import blank_scout
 
-from organloc.geometry import Box
-from organloc.protocols import Protocol
-from organloc.results import OrganResult
+from organloc.core.geometry import Box
+from organloc.core.protocols import Protocol
+from organloc.core.results import OrganResult
 from organloc.scout.planning import plan_scans
 
 SCOUTS = {"ap": blank_scout("ap", centre=5.0), "lateral": blank_scout("lateral", centre=-30.0)}

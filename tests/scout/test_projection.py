@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from organloc.geometry import Box
-from organloc.raster import Raster
-from organloc.reading.scout import ACROSS_AXIS
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
+from organloc.core.scout import ACROSS_AXIS
 from organloc.scout.projection import Fan
 
 COLUMNS = np.arange(-250, 250, 0.5)

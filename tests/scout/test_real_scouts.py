@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from organloc import InputError, locate_scout
-from organloc.geometry import Box
+from organloc.core.geometry import Box
 from organloc.reading.dicom_scouts import read_scouts
 from organloc.scout.model import METHODS
 

@@ -5,7 +5,7 @@ import pytest
 from support.bodies import torso_body
 from support.toy_scouts import TEMPLATE, blank_scout, told, told_model
 
-from organloc.geometry import Box
+from organloc.core.geometry import Box
 from organloc.models import bundled_path, read_model
 from organloc.scout.consensus import VIEW_INDICES
 from organloc.scout.model import ScoutModel
@@ -89,7 +89,7 @@ def test_the_bundled_aam_is_measured_and_calibrated_on_simulated_scouts(monkeypa
     pairs = ScoutData((torso_body(), inexact)).test_pairs(per_case=3)
     stored = calibration.calibrated(read_model(bundled_path("scout", "aam"), task="scout"), pairs)
     assert stored.metadata["margins"].keys() == {"ap", "lateral", "ap+lateral"}
-    table = evaluate(ScoutModel.of(stored), pairs).to_dict()["Whole chests"]
+    table = evaluate(ScoutModel(stored), pairs).to_dict()["Whole chests"]
     assert table["patients"]["simulated"] == 1
     assert table["AP landmarks, mm"]["simulated"] < 15
     assert table["lung top, mm"]["simulated"] < 10

@@ -1,14 +1,13 @@
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from support.toy_scouts import blank_scout, told, told_model
 
 from organloc import InputError, locate_scout
-from organloc.geometry import Box
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
 from organloc.models import StoredModel, bundled_path, read_model
-from organloc.raster import Raster
 from organloc.scout.boxes import shadow_of_box
 from organloc.scout.localizer import analyse
 from organloc.scout.model import load_model
@@ -126,8 +125,8 @@ def test_views_that_share_no_z_axis_are_not_averaged():
 
 
 def test_margins_go_by_the_views_at_hand():
-    model = replace(
-        BOTH, margins={"ap+lateral": {"heart": np.full((2, 3), 3)}, "ap": {"heart": np.full((2, 3), 9)}}
+    model = BOTH.with_margins(
+        {"ap+lateral": {"heart": np.full((2, 3), 3)}, "ap": {"heart": np.full((2, 3), 9)}}
     )
     assert analyse(model, pair())["heart"].safe_box.max[2] == 23
     assert analyse(model, {"ap": blank_scout("ap")})["heart"].safe_box.max[2] == 29

@@ -6,8 +6,8 @@ import pytest
 from scipy import ndimage
 
 import organloc
-from organloc.geometry import Box
-from organloc.raster import Raster
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
 from organloc.reading.example import example_labels, example_volume
 from organloc.scout.network.canvas import Canvas
 from organloc.scout.network.decoding import Maps, find_extent, find_landmarks, find_outline

@@ -9,11 +9,11 @@ from typer.testing import CliRunner
 
 import organloc
 from organloc.cli import app
+from organloc.core.geometry import LPS_TO_RAS
+from organloc.core.volume import Volume
 from organloc.export.dicom_scouts import write_scouts
-from organloc.geometry import LPS_TO_RAS
 from organloc.reading.dicom_scouts import read_scouts
 from organloc.reading.example import example_volume
-from organloc.reading.volume import Volume
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import numpy as np
 from pydicom.uid import generate_uid
 from support import dicom
 
-from organloc.geometry import LPS_TO_RAS, VoxelGrid
+from organloc.core.geometry import LPS_TO_RAS, VoxelGrid
 from organloc.reading.example import example_volume
 
 PATIENT = {"PatientName": "Müller^Zoë", "PatientID": "MRN7734921", "PatientBirthDate": "19510203"}

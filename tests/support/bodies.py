@@ -4,11 +4,13 @@ from functools import cache
 
 import numpy as np
 
-from organloc.anatomy import ORGANS
-from organloc.raster import Raster
+from organloc.core.raster import Raster
+from organloc.core.structures import group
 from organloc.reading.example import example_labels, example_volume
 from organloc.training.datasets.case import Case, LabelledScan, Reference
 from organloc.training.scout.simulation.body import bounds, prepare_body
+
+ORGANS = group("default")
 
 
 @cache

@@ -3,11 +3,13 @@
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from organloc.anatomy import ORGANS
-from organloc.geometry import Box, VoxelGrid
-from organloc.raster import Raster
-from organloc.results import OrganResult, Result
+from organloc.core.geometry import Box, VoxelGrid
+from organloc.core.raster import Raster
+from organloc.core.results import OrganResult, Result
+from organloc.core.source import Source
+from organloc.core.structures import group
 
+ORGANS = group("default")
 BOXES = {
     "liver": Box((-52, -30, -10), (-8, 14, 30)),
     "kidney_left": Box((16, 4, -28), (42, 34, 2)),
@@ -53,7 +55,7 @@ def made_result(grid=GRIDS["axial"], boxes=BOXES, *, absent=("spleen",), source=
     return Result(
         organs=organs,
         findings=(),
-        source=source or {},
+        source=source or Source(),
         model={"method": "network", "digest": "0" * 16, "organs": list(listed)},
         grid=grid,
         working_image=Raster(np.full((40, 33, 28), -1000, np.int16), grid.box),

@@ -5,7 +5,7 @@ import itertools
 import nibabel
 import numpy as np
 
-from organloc.geometry import LPS_TO_RAS
+from organloc.core.geometry import LPS_TO_RAS
 from organloc.reading import open_volume
 from organloc.reading.working_image import working_image
 

@@ -1,9 +1,12 @@
 """A toy CT with two organs, which any method learns in seconds."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from organloc.geometry import SIDES, Box
-from organloc.raster import Raster
+from organloc.core.geometry import SIDES, Box
+from organloc.core.raster import Raster
+from organloc.ct.forest.settings import Settings
 from organloc.training.datasets.case import Case, Dataset, LabelledScan, Reference
 
 # name: centre and half size (mm), and HU
@@ -35,3 +38,12 @@ def toy_scan(seed, *, masks=True, labelled=tuple(TOY_ORGANS), top=90.0):
 
 def dataset_of(scans, organs=tuple(TOY_ORGANS)):
     return Dataset(organs, tuple(Case(f"c{n}", f"p{n}", "train", lambda s=s: s) for n, s in enumerate(scans)))
+
+
+_SMALL = {"samples": 12_000, "trees": 3, "patches": 128, "tries": 64, "voters": 600}
+# Settings that train a forest on toy scans in under a second.
+QUICK = Settings(
+    views=20,
+    global_step=replace(Settings().global_step, **_SMALL),
+    local_step=replace(Settings().local_step, **_SMALL),
+)

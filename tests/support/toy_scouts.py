@@ -4,7 +4,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from organloc.reading.scout import Scout
+from organloc.core.scout import Scout
+from organloc.models import StoredModel
 from organloc.scout.aam.outlines import outline
 from organloc.scout.consensus import VIEW_INDICES, translations
 from organloc.scout.estimate import ViewEstimate
@@ -84,4 +85,6 @@ class _ToldMethod:
 
 
 def told_model(estimates, margins=None):
-    return ScoutModel(_ToldMethod(estimates), SCOUT_ORGANS, margins or {}, {"method": "told"})
+    model = ScoutModel(StoredModel("scout", "told", {"organs": SCOUT_ORGANS}, {})).with_margins(margins or {})
+    vars(model)["method"] = _ToldMethod(estimates)
+    return model

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from organloc.anatomy import ORGANS
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
+from organloc.core.structures import group
 from organloc.ct.model import load_model
-from organloc.geometry import Box
-from organloc.raster import Raster
 from organloc.reading.example import example_labels, example_volume
 from organloc.training.ct import variants
 from organloc.training.ct.calibration import WallErrors, conformal_margins
@@ -12,6 +12,7 @@ from organloc.training.ct.evaluation import Outcome, box_figures, outcomes_of
 from organloc.training.ct.measures import map_measures, wall_distance
 from organloc.training.datasets.case import LabelledScan, Reference
 
+ORGANS = group("default")
 CUBE = Box((0, 0, 0), (10, 10, 10))
 BY_PEOPLE = Reference(CUBE, "people", "people")
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import organloc
-from organloc.geometry import Box
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
 from organloc.models.runtime import open_session
-from organloc.raster import Raster
 from organloc.training.ct.train import train_ct
 from organloc.training.datasets.case import Case, Dataset, LabelledScan, Reference
 

@@ -5,11 +5,12 @@ import pytest
 from support.scans import reordered, small_ct, write_nifti
 
 from organloc import InputError
-from organloc.anatomy import ORGANS
-from organloc.geometry import VoxelGrid
+from organloc.core.geometry import VoxelGrid
+from organloc.core.structures import group
 from organloc.training.datasets import read_dataset
 from organloc.training.datasets.case import Reference
 
+ORGANS = group("default")
 CT, AFFINE = small_ct()
 GRID = VoxelGrid(CT.shape, AFFINE)
 BLOCKS = {1: ((5, 7, 2), (21, 18, 9)), 2: ((24, 20, 0), (33, 29, 5)), 3: ((21, 9, 4), (23, 12, 6))}
@@ -140,7 +141,7 @@ def test_faults_in_a_manifest_are_named(cases, cause, tmp_path):
 def test_labels_on_another_grid_are_refused(tmp_path):
     path = manifest(tmp_path, {})
     write_nifti(tmp_path / "labels.nii.gz", LABELS, np.eye(4))
-    with pytest.raises(InputError, match="not on the grid of"):
+    with pytest.raises(InputError, match="not on the scan's grid"):
         read_dataset(path).cases[0].load()
 
 
@@ -282,8 +283,24 @@ def test_faults_in_a_table_are_named(content, cause, tmp_path):
 
 def test_the_real_manifest(real_data):
     dataset = read_dataset(real_data / "ct")
-    stated = json.loads((real_data / "ct" / "cases.json").read_bytes())["cases"][1]
-    scan = dataset.cases[1].load()
-    assert dataset.organs == ORGANS and len(dataset.split("validation").cases) == 23
+    stated = json.loads((real_data / "ct" / "cases.json").read_bytes())["cases"][3]
+    scan = dataset.cases[3].load()
+    assert dataset.organs[:11] == ORGANS and dataset.organs[-1] == "vertebrae_L5"
+    assert len(dataset.split("validation").cases) == 38
     assert scan.references["liver"].box.to_dict() == stated["organs"]["liver"]["box"]
     assert set(np.unique(scan.labels)) >= set(range(8))
+
+
+def test_a_lung_and_its_lobes_each_keep_their_mask(tmp_path):
+    voxels, affine = small_ct((12, 12, 12), (3, 3, 3))
+    labels = np.zeros(voxels.shape, np.uint8)
+    labels[2:6, 2:6, 6:9], labels[2:6, 2:6, 2:6] = 1, 2
+    write_nifti(tmp_path / "ct.nii", voxels, affine), write_nifti(tmp_path / "labels.nii", labels, affine)
+    ids = {"lung_upper_lobe_left": 1, "lung_lower_lobe_left": 2}
+    (tmp_path / "cases.json").write_text(
+        json.dumps({"label_ids": ids, "cases": [{"image": "ct.nii", "labels": "labels.nii"}]})
+    )
+    dataset = read_dataset(tmp_path)
+    scan = dataset.cases[0].load()
+    counts = {name: scan.mask(index).sum() for index, name in enumerate(dataset.organs)}
+    assert counts == {"lung_upper_lobe_left": 48, "lung_lower_lobe_left": 64, "lung_left": 112}

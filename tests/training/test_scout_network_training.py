@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.bodies import torso_body
 
-from organloc.errors import InputError
+from organloc.core.errors import InputError
 from organloc.models import read_model
 from organloc.scout.localizer import analyse
 from organloc.scout.model import ScoutModel
@@ -59,7 +59,7 @@ def test_one_real_view_with_landmarks_alone_trains_a_model(pair, tmp_path):
     train_network(marked=[marked], minutes=0).save(tmp_path / "model.npz")
     stored = read_model(tmp_path / "model.npz", task="scout")
     assert np.isfinite(stored.arrays["shape_covariance"]).all()
-    assert list(analyse(ScoutModel.of(stored), {"ap": ap.scout})) == ["lung_left", "lung_right", "heart"]
+    assert list(analyse(ScoutModel(stored), {"ap": ap.scout})) == ["lung_left", "lung_right", "heart"]
 
 
 def test_scans_train_a_model_of_the_abdomen_too():

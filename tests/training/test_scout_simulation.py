@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from support.bodies import body_of, cropped_scan, labelled_scan, torso_body, torso_scan
 
-from organloc.geometry import Box
-from organloc.raster import Raster
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
 from organloc.scout.boxes import box_from_shadows, imaged_extent
 from organloc.scout.landmarks import NAMES
 from organloc.training.scout.simulated import phantom_pair, simulated_pairs, torso_pair

@@ -10,15 +10,14 @@ from organloc import __version__
 from organloc.cli.audit import audit
 from organloc.cli.crop import crop
 from organloc.cli.demo import demo
-from organloc.cli.evaluate_ct import evaluate_ct
-from organloc.cli.evaluate_scout import evaluate_scout
+from organloc.cli.evaluate import evaluate_ct, evaluate_scout
 from organloc.cli.index import index
 from organloc.cli.locate import locate
 from organloc.cli.scout import scout
 from organloc.cli.simulate import simulate
 from organloc.cli.train_ct import train_ct
 from organloc.cli.train_scout import train_scout
-from organloc.errors import InputError
+from organloc.core.errors import InputError
 
 
 def _group(help_text: str, *, completion: bool = False) -> typer.Typer:

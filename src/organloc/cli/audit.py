@@ -29,7 +29,7 @@ def audit(
     \b
       organloc audit ct.nii.gz --protocol chest
     """
-    from organloc.ct.audit import audit
+    from organloc.pipeline import audit
 
     outcome = audit(ct, protocol, protocols=protocols, method=method, model=model, series=series, frame=frame)
     common.print_findings(outcome.findings)

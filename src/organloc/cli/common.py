@@ -11,17 +11,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from organloc.anatomy import ORGANS
-from organloc.errors import Finding, InputError
+from organloc import ct, scout
+from organloc.core.errors import Finding, InputError
+from organloc.core.formats import VOLUME_ENDINGS
+from organloc.core.structures import STRUCTURES
 
 if TYPE_CHECKING:
-    from organloc.results import OrganResults
+    from organloc.core.results import OrganResults
+    from organloc.pipeline import Options, Outcome, Scan
 
 
-class CtMethod(StrEnum):
-    network = "network"
-    forest = "forest"
-
+if TYPE_CHECKING:
+    CtMethod = str
+    ScoutMethod = str
+else:
+    CtMethod, ScoutMethod = (StrEnum("Method", list(task.METHODS)) for task in (ct, scout))
 
 CtMethodOption = Annotated[
     CtMethod | None, typer.Option(help="The network (default), or the paper's forest.")
@@ -29,7 +33,9 @@ CtMethodOption = Annotated[
 ProtocolsOption = Annotated[Path | None, typer.Option(help="A TOML file of your own scan protocols.")]
 CtArgument = Annotated[
     Path,
-    typer.Argument(metavar="CT", help="A DICOM folder, zip or slice, or a NIfTI, NRRD or MetaImage file."),
+    typer.Argument(
+        metavar="CT", help=f"A DICOM folder, archive or slice, or a file: {' '.join(VOLUME_ENDINGS)}"
+    ),
 ]
 SeriesOption = Annotated[str | None, typer.Option(help="Which series to use, where there are several.")]
 FrameOption = Annotated[int | None, typer.Option(min=0, help="Which frame of a 4D file to use, from 0.")]
@@ -38,7 +44,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of 
 
 
 def complete_organ(start: str) -> list[str]:
-    return [name for name in ORGANS if name.startswith(start.casefold())]
+    return [name for name in STRUCTURES if name.casefold().startswith(start.casefold())]
 
 
 def note(message: str) -> None:
@@ -48,6 +54,17 @@ def note(message: str) -> None:
 def print_findings(findings: Iterable[Finding]) -> None:
     for finding in findings:
         note(f"note: {finding.message}")
+
+
+def processed(scan: Scan, options: Options) -> Outcome:
+    """Run the pipeline, and tell of its findings and files."""
+    from organloc.pipeline import process
+
+    outcome = process(scan, options)
+    print_findings(outcome.findings)
+    if outcome.exported:
+        note(f"wrote {len(outcome.exported)} files to {options.folder}")
+    return outcome
 
 
 def print_json(content: Any) -> None:

@@ -39,10 +39,11 @@ def crop(
     \b
       organloc crop ct.nii.gz --organ liver --with labels.nii.gz -o liver.nii.gz
     """
+    from organloc import pipeline
     from organloc.export import cropping
 
     cropping.output_paths(output, companions or ())  # refuse a bad name before the scan is read
-    cropped = cropping.crop(
+    cropped = pipeline.crop(
         ct,
         organ,
         margin=margin,
@@ -53,8 +54,8 @@ def crop(
         frame=frame,
     )
     common.print_findings(cropped.result.findings)
-    for name in organ:
-        if cut := cropped.result[name].cut:
+    for name, found in cropped.result.items():
+        if cut := found.cut:
             common.note(f"note: The edge of the scan cuts the {name} ({', '.join(cut)}).")
     for path in cropped.save(output, on_finding=lambda finding: common.print_findings([finding])):
         typer.echo(path)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from organloc.cli import common
-from organloc.export import KINDS
+from organloc.export import EXPORTS
 
 ERRORS_SHOWN = 10
 
@@ -34,7 +34,7 @@ def index(
     ] = None,
     export: Annotated[
         list[str] | None,
-        typer.Option(metavar="KIND", help=f"Write for each scan: {', '.join(KINDS)}. Repeatable."),
+        typer.Option(metavar="KIND", help=f"Write for each scan: {', '.join(EXPORTS)}. Repeatable."),
     ] = None,
     outputs: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where crops and exports go.  [default: TABLE_files]")

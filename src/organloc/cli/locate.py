@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from organloc.cli import common
-from organloc.export import DEFAULT_KINDS, KINDS, export_result, match_kinds
+from organloc.export import EXPORTS, default_kinds, match_kinds
 
 
 def locate(
@@ -31,7 +31,8 @@ def locate(
     export: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="KIND", help=f"Write the JSON and this, to DIR: {', '.join(KINDS[1:])}. Repeatable."
+            metavar="KIND",
+            help=f"Write the JSON and this, to DIR: {', '.join(list(EXPORTS)[1:])}. Repeatable.",
         ),
     ] = None,
 ) -> None:
@@ -44,17 +45,12 @@ def locate(
     """
     if export and output is None:
         raise typer.BadParameter("say where to write it, with -o DIR.", param_hint="--export")
-    kinds = match_kinds(["json", *export] if export else DEFAULT_KINDS)
+    kinds = match_kinds(["json", *export]) if export else default_kinds("ct")
 
-    from organloc.ct import localizer
+    from organloc.pipeline import Options, Scan
 
-    result = localizer.locate(ct, method=method, organs=organ, model=model, series=series, frame=frame)
-    common.print_findings(result.findings)
-    if output is not None:
-        written = export_result(
-            result, output, kinds, on_finding=lambda finding: common.print_findings([finding])
-        )
-        common.note(f"wrote {len(written)} files to {output}")
+    options = Options(method=method, model=model, organs=tuple(organ or ()), folder=output, exports=kinds)
+    result = common.processed(Scan(ct, "ct", series, frame), options).result
     if as_json:
         common.print_json(result.to_dict())
         return

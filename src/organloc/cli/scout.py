@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,11 +11,6 @@ from organloc.cli import common
 
 if TYPE_CHECKING:
     from organloc.scout.result import ScoutResult
-
-
-class Method(StrEnum):
-    aam = "aam"
-    network = "network"
 
 
 DatasetsArgument = Annotated[
@@ -31,7 +25,7 @@ def scout(
         typer.Argument(metavar="FILE_OR_FOLDER...", help="DICOM scouts: an AP, a lateral, or one of each."),
     ],
     method: Annotated[
-        Method | None, typer.Option(help="The network (default), or the paper's method.")
+        common.ScoutMethod | None, typer.Option(help="The network (default), or the paper's method.")
     ] = None,
     model: common.ModelOption = None,
     protocols: Annotated[Path | None, typer.Option(help="A TOML file of further scan protocols.")] = None,
@@ -49,18 +43,16 @@ def scout(
     \b
       organloc scout ap.dcm lateral.dcm -o results
     """
-    from organloc.export import export_result, match_kinds
+    from organloc.export import match_kinds
 
     if export and output is None:
         raise typer.BadParameter("say where to write it, with -o DIR.", param_hint="--export")
     kinds = match_kinds(["json", "picture", *(export or ())])
 
-    from organloc.scout.localizer import locate_scout
+    from organloc.pipeline import Options, Scan
 
-    result = locate_scout(paths, method=method, model=model, protocols=protocols)
-    common.print_findings(result.findings)
-    if output is not None:
-        common.note(f"wrote {len(export_result(result, output, kinds))} files to {output}")
+    options = Options(method=method, model=model, protocols=protocols, folder=output, exports=kinds)
+    result = common.processed(Scan(paths, "scout"), options).result
     if as_json:
         common.print_json(result.to_dict())
     else:

@@ -26,7 +26,7 @@ def train_ct(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
     method: Annotated[
         CtMethod, typer.Option(help="The forest takes minutes; the network needs torch.")
-    ] = CtMethod.forest,
+    ] = "forest",
     organs: OrgansOption = None,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same model.")] = 0,
     refit: Annotated[
@@ -49,9 +49,9 @@ def train_ct(
       organloc train ct data/ -o model.npz --organ liver --organ aorta
       organloc locate scan/ --model model.npz
     """
-    if search and method is CtMethod.network:
+    if search and method == "network":
         raise typer.BadParameter("only the forest has a parameter search.", param_hint="--search")
-    if steps and method is CtMethod.forest:
+    if steps and method == "forest":
         raise typer.BadParameter("it is for --method network.", param_hint="--steps")
     common.check_model_output(output, "ct")
 

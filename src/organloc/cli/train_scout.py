@@ -6,14 +6,16 @@ from typing import Annotated
 import typer
 
 from organloc.cli import common
-from organloc.cli.scout import DatasetsArgument, Method
+from organloc.cli.scout import DatasetsArgument
 from organloc.progress import show_progress
 
 
 def train_scout(
     datasets: DatasetsArgument,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The .npz file to write.")],
-    method: Annotated[Method, typer.Option(help="aam trains on a CPU; network needs torch.")] = Method.aam,
+    method: Annotated[
+        common.ScoutMethod, typer.Option(help="aam trains on a CPU; network needs torch.")
+    ] = "aam",
     minutes: Annotated[float | None, typer.Option(min=0, help="How long to train the network.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="Seeds every random choice.")] = 0,
 ) -> None:
@@ -24,7 +26,7 @@ def train_scout(
     \b
       organloc train scout marked_scouts -o mine.npz
     """
-    if minutes is not None and method is not Method.network:
+    if minutes is not None and method != "network":
         raise typer.BadParameter("it applies to --method network alone.", param_hint="--minutes")
     common.check_model_output(output, "scout")
 

@@ -1,1 +1,1 @@
-"""Indexing an archive: finding its scans, locating organs in each on Dask, and the table and page."""
+"""Indexing an archive: finding its scans, locating organs in each, and the table and page."""

@@ -9,7 +9,7 @@ The listing lives in temporary SQLite tables, so memory does not grow with the a
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby, islice
 from operator import attrgetter, itemgetter
@@ -17,12 +17,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from organloc.cohort.journal import Journal
-from organloc.cohort.survey import ALONE, LOOSE, SLICES, UNREAD
-from organloc.cohort.walk import list_tree
-from organloc.export.names import digest
+from organloc.cohort.records import Failure
+from organloc.cohort.survey import ALONE, LOOSE, SCOUTS, SLICES, UNREAD, SurveyJob
+from organloc.cohort.workers import Workers
+from organloc.core.formats import is_volume_file
+from organloc.core.names import digest
+from organloc.core.walk import list_tree
+from organloc.dicom.files import is_archive
 from organloc.progress import track
-from organloc.reading import is_volume_file
-from organloc.reading.dicom.files import is_zip
 
 SAMPLES = 5
 # In files. A smaller folder is cheap to survey whole, and a larger one is seldom one series.
@@ -33,8 +35,6 @@ OTHER_ENDINGS = (
     *(".txt", ".log", ".out", ".md", ".csv", ".tsv", ".parquet", ".json", ".xml", ".html", ".pdf"),
     *(".png", ".jpg", ".jpeg", ".journal", ".journal-wal"),
 )
-
-JobRunner = Callable[[Iterable[tuple[Any, dict[str, Any]]]], Iterable[tuple[Any, Any]]]
 
 
 class _File(NamedTuple):
@@ -83,7 +83,7 @@ class Discovery:
                 lower = path.lower()
                 if not lower.endswith(OTHER_ENDINGS):
                     folder, _, name = os.fsencode(path).rpartition(os.sep.encode())
-                    if problem or is_volume_file(lower) or is_zip(lower):
+                    if problem or is_volume_file(lower) or is_archive(lower):
                         self._sql.execute(
                             "INSERT INTO alone VALUES (?, ?, ?, ?, ?)",
                             (folder, name, size, modified, problem),
@@ -132,17 +132,18 @@ class Discovery:
                 return ()
         return (file[:4] for file in self._sql.execute(f"{files} AND key IS NULL", (folder,)))
 
-    def survey(self, run: JobRunner) -> Iterator[None]:
+    def survey(self, run: Workers) -> Iterator[None]:
         """Have the workers read the headers that ``plan_survey`` chose. Yields once for each."""
         files = self._sql.execute("SELECT * FROM unsurveyed")
         batches: Iterable[list[Any]] = iter(lambda: list(islice(files, SURVEY_BATCH)), [])
         while batches:
             suspects = []
-            for batch, (reply,) in run((batch, _survey_request(batch)) for batch in batches):
-                if "failure" in reply and len(batch) > 1:  # halve it until the file at fault is alone
+            jobs = ((batch, SurveyJob([_path(*file[:2]) for file in batch])) for batch in batches)
+            for batch, (reply,) in run(jobs):
+                if isinstance(reply, Failure) and len(batch) > 1:  # halve it until the file at fault is alone
                     suspects += [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
                     continue
-                found = reply.get("found", [(ALONE, None)])
+                found = [(ALONE, None)] if isinstance(reply, Failure) else reply
                 with self._sql:
                     self._sql.executemany(
                         "INSERT INTO headers VALUES (?, ?, ?, ?, ?, ?)",
@@ -175,8 +176,8 @@ class Discovery:
                 continue
             is_loose = key in (LOOSE, UNREAD)
             for files in parts if is_loose else _join_parts(parts):
-                # Some anonymisers give every slice a series UID of its own.
-                if is_loose or (key.startswith(SLICES) and len(files) == 1):
+                # Some anonymisers give every slice a series UID of its own, and every scout a study.
+                if is_loose or (key.startswith((SLICES, SCOUTS)) and len(files) == 1):
                     self._sql.executemany(
                         "INSERT INTO loose VALUES (?, ?)", ((file.folder, file.name) for file in files)
                     )
@@ -217,10 +218,6 @@ _FILES_OF_KEY = """
 
 def _path(folder: bytes, name: bytes) -> str:
     return os.fsdecode(folder + os.sep.encode() + name)
-
-
-def _survey_request(batch: list[Any]) -> dict[str, Any]:
-    return {"job": "survey", "paths": [_path(folder, name) for folder, name, *_ in batch]}
 
 
 def _join_parts(parts: Iterable[list[_File]]) -> Iterator[list[_File]]:

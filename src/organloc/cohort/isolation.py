@@ -1,12 +1,12 @@
 """Running a job in a child process, so that a decoder that crashes or hangs costs one scan and no worker.
 
-Each Dask thread borrows a child, which keeps its models loaded from one job to the next. A job goes in steps:
-the first finds the scans in its files, and each further step does one of them. Requests and replies are
-single lines of JSON; ``child.py`` is the other end.
+Each thread borrows a child, which keeps its models loaded from one job to the next. A job goes in steps:
+the first finds the scans in its files, and each further step does one of them. Jobs and replies are
+pickled; ``child.py`` is the other end.
 """
 
-import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -16,6 +16,8 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
+from organloc.cohort.records import Failure
+
 # Workers already fill the cores, so no library may start a thread pool of its own.
 ONE_THREAD = dict.fromkeys(
     (
@@ -24,7 +26,6 @@ ONE_THREAD = dict.fromkeys(
         "MKL_NUM_THREADS",
         "VECLIB_MAXIMUM_THREADS",
         "NUMBA_NUM_THREADS",
-        "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS",
     ),
     "1",
 )
@@ -39,24 +40,23 @@ class Child:
         self._is_dismissed = False
         self._process: subprocess.Popen[bytes] | None = None
 
-    def ask(self, request: str, step: int, timeout: float) -> dict[str, Any]:
-        """The reply, or ``{"failure": what happened to the process}``."""
+    def ask(self, job: bytes, step: int, timeout: float) -> Any:
+        """The reply, or a ``Failure`` that says what happened to the process."""
         for _ in range(ATTEMPTS):
             with _lock:
                 if self._is_dismissed:
                     break
                 process = self._process = self._process or _start()
             started = time.monotonic()
-            reply = _exchange(process, f"{timeout} {step} {request}\n", timeout)
-            if reply.endswith(b"\n"):
-                return json.loads(reply)
+            if (reply := _exchange(process, (timeout, step, job), timeout)) is not None:
+                return reply
             self._process = None
             cause = _end(process)
             if time.monotonic() - started >= timeout:
-                return {"failure": f"Reading it hung: there was no result after {timeout:g} s."}
+                return Failure(f"Reading it hung: there was no result after {timeout:g} s.")
         if self._is_dismissed:
-            return {"failure": "The run was stopped.", "passing": True}
-        return {"failure": f"Reading it crashed the process ({cause})."}
+            return Failure("The run was stopped.", is_transient=True)
+        return Failure(f"Reading it crashed the process ({cause}).")
 
     def dismiss(self) -> None:
         self._is_dismissed = True
@@ -76,17 +76,17 @@ def _start() -> subprocess.Popen[bytes]:
     )
 
 
-def _exchange(process: subprocess.Popen[bytes], line: str, timeout: float) -> bytes:
+def _exchange(process: subprocess.Popen[bytes], request: tuple[float, int, bytes], timeout: float) -> Any:
     assert process.stdin and process.stdout
     timer = threading.Timer(timeout, process.kill)
     timer.daemon = True
     timer.start()
     try:
-        process.stdin.write(line.encode())
+        pickle.dump(request, process.stdin)
         process.stdin.flush()
-        return process.stdout.readline()
-    except OSError:
-        return b""
+        return pickle.load(process.stdout)
+    except (OSError, EOFError, pickle.UnpicklingError):
+        return None
     finally:
         timer.cancel()
 
@@ -101,19 +101,22 @@ def _end(process: subprocess.Popen[bytes]) -> str:
 
 _lock = threading.Lock()
 _children: defaultdict[str, list[Child]] = defaultdict(list)  # by team: each run has its own
+_dismissed: set[str] = set()
 
 
-def run_isolated(team: str, request: str, timeout: float) -> str:
-    """The Dask task. Returns the replies to every step of ``request``, as JSON."""
+def run_isolated(team: str, job: bytes, timeout: float) -> list[Any]:
+    """The task of an executor. Returns the replies to every step of a pickled ``job``."""
     with _lock:
         child = next((child for child in _children[team] if not child.is_busy), None)
+        if team in _dismissed:
+            return [Failure("The run was stopped.", is_transient=True)]
         if child is None:
             _children[team].append(child := Child())
         child.is_busy = True
     try:
-        first = child.ask(request, 0, timeout)
-        rest = [child.ask(request, step, timeout) for step, _ in enumerate(first.get("scans", ()), 1)]
-        return json.dumps([first, *rest])
+        first = child.ask(job, 0, timeout)
+        rest = [child.ask(job, step, timeout) for step, _ in enumerate(getattr(first, "scans", ()), 1)]
+        return [first, *rest]
     finally:
         child.is_busy = False
 
@@ -121,5 +124,6 @@ def run_isolated(team: str, request: str, timeout: float) -> str:
 def dismiss(team: str) -> None:
     """End this worker's children of ``team``, busy or not."""
     with _lock:
+        _dismissed.add(team)
         for child in _children.pop(team, ()):
             child.dismiss()

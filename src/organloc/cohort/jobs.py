@@ -1,75 +1,111 @@
-"""What a child process does with a request: survey headers, or sort a bundle into scans and index each."""
+"""What a worker does with a bundle of files: sort them into scans, and send each through the pipeline."""
 
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from organloc.cohort.scans import Scan, failure, index_scan
+from organloc.cohort.columns import identity_cells, outcome_cells
+from organloc.cohort.records import Failure, Indexed, Overview, Skipped
 from organloc.cohort.settings import Settings
-from organloc.cohort.survey import key_of, survey
-from organloc.reading import is_volume_file
-from organloc.reading.dicom.files import DicomFile, find_files, is_zip
-from organloc.reading.dicom.series import Record, Series, read_records, sort_into_series
+from organloc.cohort.survey import key_of
+from organloc.core.formats import is_volume_file
+from organloc.core.names import digest, plain_words
+from organloc.core.walk import OUTPUT_MARKER, file_state
+from organloc.dicom.files import DicomFile, find_files, is_archive
+from organloc.dicom.series import Record, Series, read_records, scout_sets, sort_into_series
+from organloc.pipeline import Scan, process
+from organloc.reading.intensities import LabelMapError, NotCtError
 
-Step = Callable[[], dict[str, Any]]
-
-
-def steps_of(job: str, paths: list[str], **options: Any) -> list[Step]:
-    return [partial(survey, paths)] if job == "survey" else _index_steps(paths, **options)
-
-
-def _index_steps(paths: list[str], guessed_key: str | None, settings: dict[str, Any]) -> list[Step]:
-    """The first step lists the scans, so that each can get its row even if its own step crashes."""
-    skipped = Counter[str]()
-    if is_volume_file(paths[0]):
-        scans = [Scan("ct", Path(paths[0]))]
-    else:
-        try:
-            records = read_records(find_files(paths) if is_zip(paths[0]) else map(DicomFile, paths))
-            if guessed_key and any(key_of(each.images[0]) != guessed_key for each in records if each.images):
-                return [lambda: {"mixed": True}]
-            scans, skipped = _sorted(records)
-        except Exception as error:
-            return [partial(failure, error)]
-    overview = {"scans": list(map(_identity, scans)), "skipped": skipped}
-    return [lambda: overview, *(partial(index_scan, scan, Settings(**settings)) for scan in scans)]
+DETACHED_HEADERS = (".hdr", ".nhdr", ".mhd")
 
 
-def _sorted(records: list[Record]) -> tuple[list[Scan], Counter[str]]:
-    found = sort_into_series(records)
-    if not any(series.kind == "damaged" for series in found):
-        # A file that is named as DICOM but is not gets a row even where the series beside it is whole.
-        strays = [record for record in records if record.tags is None]
-        found += sort_into_series(strays) if found else []
-    scans, skipped = [], Counter[str]()
-    scouts: dict[tuple[str, str], list[Series]] = defaultdict(list)
-    for series in found:
-        if series.kind == "skipped":
-            skipped[series.reason] += 1
-        elif series.kind == "scouts":
-            study = series.tags.text("StudyInstanceUID") or series.sources[0].folder
-            scouts[series.images[0].patient, study].append(series)
+@dataclass(frozen=True)
+class IndexJob:
+    paths: list[str]
+    guessed_key: str | None  # what every image must have, if some headers were not surveyed
+    settings: Settings
+
+    def steps(self) -> list[Callable[[], Any]]:
+        """An ``Overview``, and then one for each scan."""
+        paths, skipped = self.paths, Counter[str]()
+        if is_volume_file(paths[0]):
+            scans = [Scan(Path(paths[0]))]
         else:
-            scans.append(Scan("ct", series.path, series))
-    for views in scouts.values():
-        images = tuple(image for series in views for image in series.images)
-        pair = replace(views[0], images=images, sources=tuple(dict.fromkeys(image.file for image in images)))
-        scans.append(Scan("scout", pair.path, pair))
-    packed = [record.file for record in records if record.file.archive and is_volume_file(record.file.name)]
-    if packed:
-        skipped["a volume file inside a zip; unpack it"] += len(packed)
-    return scans, skipped
+            try:
+                records = read_records(find_files(paths) if is_archive(paths[0]) else map(DicomFile, paths))
+                if self.guessed_key and any(
+                    key_of(r.images[0]) != self.guessed_key for r in records if r.images
+                ):
+                    return [partial(Overview, is_mixed=True)]
+                scans = _sorted(records, skipped)
+            except Exception as error:
+                return [partial(Failure.of, error)]
+        overview = partial(Overview, list(map(identity_cells, scans)), skipped)
+        return [overview, *(partial(index_scan, scan, self.settings) for scan in scans)]
 
 
-def _identity(scan: Scan) -> dict[str, Any]:
-    cells = {"path": os.fspath(scan.path), "kind": scan.kind}
-    if scan.series is None or not scan.series.images:
-        return cells
-    described = scan.series.describe()
-    if scan.kind == "scout":  # `organloc scout` takes files, not a series
-        described["series"] = None
-    return cells | described
+def _sorted(records: list[Record], skipped: Counter[str]) -> list[Scan]:
+    found = sort_into_series(records)
+    if found and not any(series.kind == "damaged" for series in found):
+        # A file that is named as DICOM but is not gets a row even where the series beside it is whole.
+        found += sort_into_series(record for record in records if record.tags is None)
+    skipped.update(series.reason for series in found if series.kind == "skipped")
+    skipped.update(
+        "a volume file inside an archive; unpack it" for r in records if is_volume_file(r.file.name)
+    )
+    scouts = scout_sets(image for series in found if series.kind == "scouts" for image in series.images)
+    volumes = [series for series in found if series.kind in ("volume", "damaged")]
+    return [*map(Scan, volumes), *(Scan(pair, "scout") for pair in scouts)]
+
+
+def index_scan(scan: Scan, settings: Settings) -> Indexed | Skipped | Failure:
+    from organloc.cohort.thumbnails import thumbnail
+
+    options, is_file = settings.options(scan.kind), not isinstance(scan.source, Series)
+    try:
+        if options.crops or options.exports:
+            options = replace(options, folder=_output_folder(scan, settings))
+        outcome = process(scan, options)
+        watched = [file for file in outcome.result.source.files if is_file and file != scan.source]
+        return Indexed(
+            outcome_cells(outcome, settings) | {"thumbnail": thumbnail(outcome.result)},
+            {str(path): file_state(path) for path in watched},
+            list(map(str, [*outcome.crop_files.values(), *outcome.exported])),
+        )
+    except Exception as error:
+        if reason := _reason_to_skip(scan, error):
+            return Skipped(reason)
+        # Mending a file's permissions, or the data file that a header names, does not change its fingerprint.
+        files = [scan.source] if is_file else scan.source.files
+        if files[0].suffix.lower() in DETACHED_HEADERS or not all(os.access(file, os.R_OK) for file in files):
+            return replace(Failure.of(error), is_transient=True)
+        return Failure.of(error)
+
+
+def _reason_to_skip(scan: Scan, error: Exception) -> str | None:
+    if not isinstance(error, NotCtError):
+        return None
+    from organloc.export.maps import is_our_map
+
+    if isinstance(scan.source, Path) and is_our_map(scan.source):
+        return "a confidence map"
+    return "a label map" if isinstance(error, LabelMapError) else None
+
+
+def _output_folder(scan: Scan, settings: Settings) -> Path:
+    """Named after the scan for people, and after a digest of its first image so that no two collide."""
+    series = scan.source if isinstance(scan.source, Series) else None
+    path, identity = (
+        (series.path, f"{series.sources[0]} {series.key}") if series else (scan.source, scan.source)
+    )
+    name = plain_words(f"{path.parent.name[-16:]} {path.name}")
+    folder = Path(settings.outputs, f"{name}-{digest(f'{scan.kind} {identity}')[:16]}")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / OUTPUT_MARKER).touch()
+    for unfinished in folder.glob(".partial-*"):  # left by a kill
+        unfinished.unlink(missing_ok=True)
+    return folder

@@ -3,13 +3,15 @@
 import json
 import os
 import sqlite3
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from organloc import __version__
-from organloc.errors import InputError
+from organloc.cohort.records import Basis, Cells
+from organloc.core.errors import InputError
 
 APPLICATION_ID = 0x6F72676C  # "orgl"
 FORMAT = 1
@@ -50,19 +52,24 @@ class Journal:
             self.database.execute("DELETE FROM root")
             self.database.execute("INSERT INTO root VALUES (?, ?)", (os.fsencode(root), __version__))
 
-    def basis(self, bundle: str) -> dict[str, Any] | None:
+    def basis(self, bundle: str) -> Basis | None:
         """What the stored outcome of ``bundle`` rests on, if there is one."""
         found = self.database.execute("SELECT basis FROM outcomes WHERE bundle = ?", (bundle,)).fetchone()
-        return found and json.loads(found[0])
+        return found and Basis.from_dict(json.loads(found[0]))
 
-    def record(self, bundle: str, place: str, basis: dict[str, Any], outcome: dict[str, Any]) -> None:
+    def record(self, bundle: str, place: str, basis: Basis, rows: list[Cells], skipped: Counter[str]) -> None:
         with self.database:
             self.database.execute(
                 "REPLACE INTO outcomes VALUES (?, ?, ?, ?)",
-                (bundle, os.fsencode(place), json.dumps(basis), json.dumps(outcome)),
+                (
+                    bundle,
+                    os.fsencode(place),
+                    json.dumps(basis.to_dict()),
+                    json.dumps({"rows": rows, "skipped": skipped}),
+                ),
             )
 
-    def queue(self, bundles: Iterable[tuple[str, dict[str, Any] | None]]) -> int:
+    def queue(self, bundles: Iterable[tuple[str, tuple[Any, ...] | None]]) -> int:
         """Note the bundles that exist now, each with its work or None, and return how many have work."""
         with self.database:
             self.database.execute("DELETE FROM seen")
@@ -70,7 +77,7 @@ class Journal:
                 self.database.execute("INSERT INTO seen VALUES (?, ?)", (name, work and json.dumps(work)))
         return self.database.execute("SELECT count(work) FROM seen").fetchone()[0]
 
-    def queued(self) -> Iterator[dict[str, Any]]:
+    def queued(self) -> Iterator[list[Any]]:
         return (
             json.loads(work) for (work,) in self.database.execute("SELECT work FROM seen WHERE work NOT NULL")
         )
@@ -79,14 +86,15 @@ class Journal:
         with self.database:
             self.database.execute("DELETE FROM outcomes WHERE bundle NOT IN (SELECT bundle FROM seen)")
 
-    def outcomes(self) -> Iterator[dict[str, Any]]:
-        """In the order of their paths."""
+    def outcomes(self) -> Iterator[tuple[list[Cells], dict[str, int]]]:
+        """The rows of each bundle, and what it skipped, in the order of their paths."""
         for (number,) in self.database.execute("SELECT rowid FROM outcomes ORDER BY place, bundle"):
             found = self.database.execute("SELECT outcome FROM outcomes WHERE rowid = ?", (number,))
-            yield json.loads(found.fetchone()[0])
+            outcome = json.loads(found.fetchone()[0])
+            yield outcome["rows"], outcome["skipped"]
 
-    def rows(self) -> Iterator[dict[str, Any]]:
-        return (row for outcome in self.outcomes() for row in outcome["rows"])
+    def rows(self) -> Iterator[Cells]:
+        return (row for rows, _ in self.outcomes() for row in rows)
 
 
 def journal_path(table: Path) -> Path:

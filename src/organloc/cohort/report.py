@@ -13,8 +13,8 @@ from typing import Any
 import pyarrow as pa
 
 from organloc.cohort.table import FORMULA_START, ROWS_AT_ONCE
-from organloc.errors import InputError
-from organloc.files import written_whole
+from organloc.core.errors import InputError
+from organloc.core.files import written_whole
 
 GENERATOR = '<meta name="generator" content="organloc">'
 THUMBNAILS_PER_BLOCK = 16  # the page parses a block only when it shows one of them

@@ -5,19 +5,20 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from organloc.cohort.columns import ERROR, KIND
 from organloc.cohort.journal import Journal, journal_path, open_journal
 from organloc.cohort.report import check_report_path, write_report
 from organloc.cohort.settings import Settings
 from organloc.cohort.table import build_table, check_table_path, table_schema, write_table
-from organloc.cohort.update import LazyWorkers, Update
-from organloc.errors import InputError
-from organloc.files import PathLike
+from organloc.cohort.update import Update
+from organloc.cohort.workers import Workers
+from organloc.core.errors import InputError
+from organloc.core.files import PathLike
 
 SUMMARY_KEY = b"organloc"
 TIMEOUT = 300.0  # seconds for one scan
@@ -66,8 +67,8 @@ def index(
         outputs=Path(outputs or (table_path and table_path.with_name(f"{table_path.stem}_files")) or "."),
     )
     with open_journal(table_path and journal_path(table_path)) as journal:
-        with ExitStack() as stack:
-            update = Update(journal, settings, LazyWorkers(stack, scheduler, workers, timeout), retry=retry)
+        with Workers(scheduler, workers, timeout) as pool:
+            update = Update(journal, settings, pool, retry=retry)
             update.run(root)
         summary = _summary(root, journal, update.read)
         table = build_table(journal.rows(), table_schema(settings))
@@ -111,9 +112,9 @@ def _check(
 
 def _summary(root: Path, journal: Journal, read: int) -> dict[str, Any]:
     counts, skipped = Counter[str](), Counter[str]()
-    for outcome in journal.outcomes():
-        skipped.update(outcome["skipped"])
-        counts.update("failed" if row.get("error") else row["kind"] for row in outcome["rows"])
+    for rows, reasons in journal.outcomes():
+        skipped.update(reasons)
+        counts.update("failed" if row.get(ERROR) else row[KIND] for row in rows)
     return {
         "folder": str(root),
         "rows": counts.total(),

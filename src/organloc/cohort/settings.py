@@ -2,43 +2,38 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from organloc import __version__
-from organloc.anatomy import match_name
-from organloc.ct.model import METHODS as CT_METHODS
-from organloc.errors import InputError
-from organloc.export import SCOUT_KINDS, match_kinds
-from organloc.export.names import digest
-from organloc.files import PathLike
-from organloc.models import StoredModel
-from organloc.models.loading import describe, load_once
-from organloc.protocols import Protocol, find_protocol, load_protocols
-from organloc.scout.landmarks import SCOUT_ORGANS
-from organloc.scout.model import METHODS as SCOUT_METHODS
+from organloc.core.errors import InputError
+from organloc.core.files import PathLike
+from organloc.core.names import digest
+from organloc.core.protocols import Protocol, find_protocol, load_protocols
+from organloc.core.structures import match_names
+from organloc.ct.model import CtModel
+from organloc.export import EXPORTS, match_kinds
+from organloc.pipeline import Options
+from organloc.scout.model import ScoutModel
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Plain values only. Paths are absolute, since a worker has a working folder of its own."""
+    """Paths are absolute, since a worker has a working folder of its own."""
 
     method: str
-    model: str | None
+    model: Path | None
     model_digest: str
-    organs: list[str]
-    scout_model: str | None
+    scout_model: Path | None
     scout_digest: str
-    scout_organs: list[str]
-    protocols: dict[str, dict[str, Any]]  # all that are known: scouts get a plan for each
-    protocol: str | None  # the one to audit by
-    crops: list[str]
+    organs: tuple[str, ...]  # that get columns
+    protocols: dict[str, Protocol]  # all that are known: scouts get a plan for each
+    protocol: Protocol | None  # the one to audit by
+    crops: tuple[str, ...]
     margin: float | None
-    exports: list[str]
-    outputs: str  # the folder for crops and exports
+    exports: tuple[str, ...]
+    outputs: Path  # the folder for crops and exports
 
     @classmethod
     def checked(
@@ -54,52 +49,53 @@ class Settings:
         export: str | Iterable[str],
         outputs: Path,
     ) -> Settings:
-        ct = load_once("ct", CT_METHODS, _about, method, model)
-        scout = load_once("scout", SCOUT_METHODS, _about, None, scout_model)
-        known = load_protocols(protocols)
-        if protocol is not None:
-            find_protocol(protocol, known).organs_among(ct["organs"])
-            protocol = match_name(protocol, known)
-        crops = [match_name(name, ct["organs"]) for name in ([crop] if isinstance(crop, str) else crop)]
+        ct, scout, known = (
+            CtModel.read(method, model),
+            ScoutModel.read(None, scout_model),
+            load_protocols(protocols),
+        )
+        if chosen := None if protocol is None else find_protocol(protocol, known):
+            chosen.organs_among(ct.organs)
+        crops = match_names(crop, ct.organs)
         if margin is not None and not (crops and 0 <= margin < float("inf")):
             raise InputError(f"A margin must be 0 mm or more and needs an organ to crop to; got {margin}.")
         return cls(
-            method=ct["method"],
-            model=None if model is None else str(Path(model).absolute()),
-            model_digest=ct["digest"],
-            organs=list(ct["organs"]),
-            scout_model=None if scout_model is None else str(Path(scout_model).absolute()),
-            scout_digest=scout["digest"],
-            scout_organs=list(scout["organs"]),
-            protocols={name: asdict(each) for name, each in known.items()},
-            protocol=protocol,
-            crops=list(dict.fromkeys(crops)),
+            method=ct.stored.method,
+            model=None if model is None else Path(model).absolute(),
+            model_digest=ct.digest,
+            scout_model=None if scout_model is None else Path(scout_model).absolute(),
+            scout_digest=scout.digest,
+            organs=tuple(dict.fromkeys(ct.organs + scout.organs)),
+            protocols=known,
+            protocol=chosen,
+            crops=crops,
             margin=margin,
             exports=match_kinds(export),
-            outputs=str(outputs.absolute()),
+            outputs=outputs.absolute(),
         )
 
-    @property
-    def loaded_protocols(self) -> dict[str, Protocol]:
-        return {name: Protocol(**fields) for name, fields in self.protocols.items()}
-
-    @property
-    def scout_exports(self) -> list[str]:
-        return [kind for kind in self.exports if kind in SCOUT_KINDS]
+    def options(self, kind: str) -> Options:
+        """For a scan of this ``kind``, on a worker whose models must be those that the run began with."""
+        if kind == "scout":
+            is_same = ScoutModel.read(None, self.scout_model).digest == self.scout_digest
+            options = Options(model=self.scout_model, protocols=self.protocols)
+        else:
+            is_same = CtModel.read(self.method, self.model).digest == self.model_digest
+            crops = tuple((organ,) for organ in self.crops)
+            options = Options(
+                method=self.method, model=self.model, audit_by=self.protocol, crops=crops, margin=self.margin
+            )
+        if not is_same:
+            raise InputError(
+                "its model is not the one that the run began with. Use one release on every machine."
+            )
+        exports = tuple(name for name in self.exports if kind in EXPORTS[name].tasks)
+        return replace(options, exports=exports, is_one_of_many=True)
 
     def stamps(self) -> dict[str, str]:
         """For each kind of row, a digest of all that it depends on besides its files."""
-        audit = self.protocol and self.protocols[self.protocol]
-        ct = [self.model_digest, audit, sorted(self.crops), self.margin, self.exports]
-        scout = [self.scout_digest, self.protocols, self.scout_exports]
-        grounds = {
-            "any": [__version__],
-            "ct": [*ct, self.outputs if self.crops or self.exports else None],
-            "scout": [*scout, self.outputs if self.scout_exports else None],
-        }
-        return {kind: digest(json.dumps(values))[:16] for kind, values in grounds.items()}
-
-
-def _about(stored: StoredModel) -> dict[str, Any]:
-    """Only workers run a model, so here it is described and never built."""
-    return {**describe(stored), "organs": stored.metadata.get("organs", SCOUT_ORGANS)}
+        grounds = {"any": repr(__version__)}
+        for kind, model in (("ct", self.model_digest), ("scout", self.scout_digest)):
+            options = replace(self.options(kind), model=None)
+            grounds[kind] = repr((model, options, self.outputs if options.crops or options.exports else None))
+        return {kind: digest(text)[:16] for kind, text in grounds.items()}

@@ -1,4 +1,4 @@
-"""The index table: its columns, and its CSV and Parquet files."""
+"""The index table: in memory, and as a CSV or Parquet file."""
 
 import re
 from collections.abc import Iterable
@@ -8,56 +8,23 @@ from typing import Any
 
 import pyarrow as pa
 
+from organloc.cohort.columns import FORMAT, FORMAT_COLUMN, column_types
 from organloc.cohort.settings import Settings
-from organloc.errors import InputError
-from organloc.files import written_whole
+from organloc.core.errors import InputError
+from organloc.core.files import written_whole
 
-FORMAT = 1
-FORMAT_COLUMN = "organloc_format"
 ENDINGS = (".csv", ".parquet")
 ROWS_AT_ONCE = 256
 LONGEST_HEADER = 2**20  # bytes
-WALLS = [f"{axis}_{end}" for axis in "xyz" for end in ("min", "max")]
 # A spreadsheet takes a cell that starts like this for a formula. An apostrophe in front keeps it text.
 FORMULA_START = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 
-TEXT, NUMBER, COUNT, FLAG = pa.string(), pa.float64(), pa.int64(), pa.bool_()
-AUDIT_COLUMNS = {
-    "audit_protocol": TEXT,
-    "audit_verdict": TEXT,
-    "audit_scanned_mm": NUMBER,
-    "audit_excess_mm": NUMBER,
-    "audit_unneeded_share": NUMBER,
-    **{
-        f"audit_{end}_{measure}": kind
-        for end in ("superior", "inferior")
-        for measure, kind in (("excess_mm", NUMBER), ("short", FLAG), ("shortfall_mm", NUMBER))
-    },
-}
+TEXT = pa.string()
+TYPES = {str: TEXT, float: pa.float64(), int: pa.int64(), bool: pa.bool_()}
 
 
 def table_schema(settings: Settings) -> pa.Schema:
-    columns = {
-        **dict.fromkeys(("path", "kind", "error", "series", "series_uid"), TEXT),
-        "series_number": COUNT,
-        "series_description": TEXT,
-        **{f"size_{axis}": COUNT for axis in "ijk"},
-        **{f"spacing_{axis}": NUMBER for axis in "ijk"},
-        **{f"extent_{wall}": NUMBER for wall in WALLS},
-        **dict.fromkeys(("views", "body_range"), TEXT),
-        "certainty": NUMBER,
-    }
-    for organ in dict.fromkeys(settings.organs + settings.scout_organs):
-        columns |= {f"{organ}_status": TEXT, f"{organ}_confidence": NUMBER, f"{organ}_cut": TEXT}
-        columns |= {f"{organ}_{wall}": NUMBER for wall in WALLS}
-    columns |= {f"plan_{plan}_z_{end}": NUMBER for plan in settings.protocols for end in ("min", "max")}
-    if settings.protocol:
-        columns |= AUDIT_COLUMNS
-    columns |= {f"{organ}_crop": TEXT for organ in settings.crops}
-    if settings.crops or settings.exports:
-        columns["outputs"] = TEXT
-    columns |= dict.fromkeys(("findings", "notes", "method", "model"), TEXT)
-    return pa.schema({**columns, FORMAT_COLUMN: COUNT})
+    return pa.schema({name: TYPES[kind] for name, kind in column_types(settings).items()})
 
 
 def build_table(rows: Iterable[dict[str, Any]], schema: pa.Schema) -> pa.Table:

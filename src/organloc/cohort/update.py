@@ -1,38 +1,24 @@
 """Bringing the journal into line with an archive, doing only what it does not hold yet."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import astuple
 from pathlib import Path
-from typing import Any
 
+from organloc.cohort.columns import ERROR, KIND, PATH
 from organloc.cohort.discovery import Bundle, Discovery
+from organloc.cohort.jobs import IndexJob
 from organloc.cohort.journal import Journal
-from organloc.cohort.outcomes import is_current, outcome_of
+from organloc.cohort.records import Basis, Failure, Indexed, Overview, Skipped
 from organloc.cohort.settings import Settings
-from organloc.errors import InputError
+from organloc.cohort.workers import Workers
+from organloc.core.errors import InputError
 from organloc.progress import track
 
 
-class LazyWorkers:
-    """Starts Dask with the first job, so that a run with nothing to do never imports it."""
-
-    def __init__(self, stack: ExitStack, scheduler: str | None, count: int | None, timeout: float) -> None:
-        self._stack, self._options = stack, (scheduler, count, timeout)
-        self._workers: Any = None
-
-    def __call__(self, jobs: Iterable[tuple[Any, dict[str, Any]]]) -> Iterator[tuple[Any, Any]]:
-        from organloc.cohort.cluster import start_workers
-
-        self._workers = self._workers or self._stack.enter_context(start_workers(*self._options))
-        return self._workers.map(jobs)
-
-
 class Update:
-    def __init__(self, journal: Journal, settings: Settings, workers: LazyWorkers, *, retry: bool) -> None:
+    def __init__(self, journal: Journal, settings: Settings, workers: Workers, *, retry: bool) -> None:
         self._journal, self._workers, self._retry = journal, workers, retry
-        self._settings, self._stamps = asdict(settings), settings.stamps()
+        self._settings, self._stamps = settings, settings.stamps()
         self._discovery = Discovery(journal)
         self._name = os.urandom(8).hex()
         self.read = 0  # rows that this run made
@@ -54,35 +40,52 @@ class Update:
     def _index_pending(self) -> bool:
         """Run the bundles that lack a current outcome. Returns False if some must be divided anew."""
         count = self._journal.queue(
-            (bundle.name, None if self._is_done(bundle) else vars(bundle))
+            (bundle.name, None if self._is_done(bundle) else astuple(bundle))
             for bundle in self._discovery.bundles()
         )
         if not count:
             return True
         is_settled = True
-        jobs = (self._job(Bundle(**fields)) for fields in self._journal.queued())
-        for bundle, replies in track(self._workers(jobs), "Locating organs", total=count):
-            if replies[0].get("mixed"):
+        bundles = (Bundle(*fields) for fields in self._journal.queued())
+        jobs = ((bundle, IndexJob(bundle.paths, bundle.guessed_key, self._settings)) for bundle in bundles)
+        for bundle, (overview, *steps) in track(self._workers(jobs), "Locating organs", total=count):
+            if isinstance(overview, Overview) and overview.is_mixed:
                 self._discovery.mark_mixed(bundle)
                 is_settled = False
             else:
-                self.read += self._record(bundle, replies)
+                self.read += self._record(bundle, overview, steps)
         return is_settled
-
-    def _job(self, bundle: Bundle) -> tuple[Bundle, dict[str, Any]]:
-        request = {"job": "index", "paths": bundle.paths, "guessed_key": bundle.guessed_key}
-        return bundle, {**request, "settings": self._settings}
 
     def _is_done(self, bundle: Bundle) -> bool:
         if bundle.problem:
-            self._record(bundle, [{"failure": bundle.problem, "passing": True}])
+            self._record(bundle, Failure(bundle.problem, is_transient=True), [])
             return True
         basis = self._journal.basis(bundle.name)
-        if basis and basis["run"] == self._name:
-            return basis["fingerprint"] == bundle.fingerprint
-        return basis is not None and is_current(basis, bundle, self._stamps, retry=self._retry)
+        if basis and basis.run == self._name:
+            return basis.fingerprint == bundle.fingerprint
+        return basis is not None and basis.holds(bundle.fingerprint, self._stamps, retry=self._retry)
 
-    def _record(self, bundle: Bundle, replies: list[dict[str, Any]]) -> int:
-        basis, outcome = outcome_of(bundle, replies, self._stamps)
-        self._journal.record(bundle.name, bundle.place, {**basis, "run": self._name}, outcome)
-        return len(outcome["rows"])
+    def _record(
+        self, bundle: Bundle, overview: Overview | Failure, steps: list[Indexed | Skipped | Failure]
+    ) -> int:
+        if isinstance(overview, Failure):  # the files could not even be sorted into scans
+            return self._record(bundle, Overview([{PATH: bundle.place}]), [overview])
+        rows = [
+            identity | ({ERROR: step.message} if isinstance(step, Failure) else step.cells)
+            for identity, step in zip(overview.scans, steps, strict=True)
+            if not isinstance(step, Skipped)
+        ]
+        overview.skipped.update(step.reason for step in steps if isinstance(step, Skipped))
+        indexed = [step for step in steps if isinstance(step, Indexed)]
+        failures = [step for step in steps if isinstance(step, Failure)]
+        basis = Basis(
+            bundle.fingerprint,
+            {kind: self._stamps[kind] for kind in {"any", *(row.get(KIND, "any") for row in rows)}},
+            {path: state for step in indexed for path, state in step.inputs.items()},
+            [path for step in indexed for path in step.outputs],
+            bool(failures),
+            any(failure.is_transient for failure in failures),
+            self._name,
+        )
+        self._journal.record(bundle.name, bundle.place, basis, rows, overview.skipped)
+        return len(rows)

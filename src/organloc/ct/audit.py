@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from organloc.errors import Finding, InputError
-from organloc.files import PathLike
-from organloc.geometry import OUTWARD, SIDES, Box, VoxelGrid
-from organloc.protocols import Protocol, ProtocolSource, find_protocol
-from organloc.results import SCHEMA, Result
+from organloc.core.errors import Finding, InputError
+from organloc.core.geometry import OUTWARD, SIDES, Box, VoxelGrid
+from organloc.core.protocols import Protocol
+from organloc.core.results import SCHEMA, Result
 
 Verdict = Literal["covered", "short", "absent"]
 ENDS = (SIDES[0][2], SIDES[1][2])
@@ -50,20 +49,25 @@ class Audit:
         return "short" if self.inferior.short or self.superior.short else "covered"
 
     @property
-    def unneeded_share(self) -> float | None:
-        """The share of the scan's length that lies beyond the target."""
+    def excess(self) -> float | None:
+        """The millimetres scanned beyond the target, at both ends together."""
         if self.inferior is None or self.superior is None:
             return None
-        return (self.inferior.excess + self.superior.excess) / (self.scanned[1] - self.scanned[0])
+        return self.inferior.excess + self.superior.excess
+
+    @property
+    def unneeded_share(self) -> float | None:
+        """The share of the scan's length that lies beyond the target."""
+        return None if self.excess is None else self.excess / (self.scanned[1] - self.scanned[0])
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints."""
         return {
             "schema": SCHEMA,
             "frame": "LPS",
-            "source": self.result.source,
+            "source": self.result.source.to_dict(),
             "model": self.result.model,
-            "findings": [asdict(finding) for finding in self.findings],
+            "findings": [finding.to_dict() for finding in self.findings],
             "protocol": self.protocol,
             "organs": list(self.organs),
             "verdict": self.verdict,
@@ -75,27 +79,7 @@ class Audit:
         }
 
 
-def audit(
-    source: Any,
-    protocol: str | Protocol = "chest",
-    *,
-    protocols: ProtocolSource = None,
-    method: str | None = None,
-    model: PathLike | None = None,
-    series: str | None = None,
-    frame: int | None = None,
-) -> Audit:
-    """Audit a CT scan's range. ``source`` is whatever ``locate`` takes, or its ``Result``.
-
-    ``protocols`` is a TOML file of further protocols; the other options are those of ``locate``.
-    """
-    chosen = find_protocol(protocol, protocols) if isinstance(protocol, str) else protocol
-    if isinstance(source, Result):
-        result = source
-    else:
-        from organloc.ct.localizer import locate
-
-        result = locate(source, method=method, model=model, series=series, frame=frame)
+def audit_result(result: Result, chosen: Protocol) -> Audit:
     try:
         names = chosen.organs_among(result)
     except InputError as error:

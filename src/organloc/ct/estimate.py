@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from organloc.geometry import Box
-from organloc.raster import Raster
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
 
 
 @dataclass(frozen=True, eq=False)

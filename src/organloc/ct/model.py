@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from organloc.ct import METHODS
 from organloc.ct.estimate import Estimate, Method
-from organloc.files import PathLike
-from organloc.models import StoredModel
-from organloc.models.loading import describe, load_once, method_of
+from organloc.models.loading import Model
 
-METHODS = {"network": "organloc.ct.network:NetworkMethod", "forest": "organloc.ct.forest:ForestMethod"}
+CALIBRATION_KEYS = ("presence_weights", "presence_bias", "margin_floor", "margin_factor")  # as stored
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,9 @@ class Calibration:
     margin_floor: float  # mm; a wall's scale of error is this plus its spread
     margin_factor: float  # the conformal quantile of errors, in units of that scale
 
+    def to_dict(self) -> dict[str, Any]:
+        return dict(zip(CALIBRATION_KEYS, astuple(self), strict=True))
+
     def confidence(self, estimate: Estimate) -> float:
         return float(
             0.5 + 0.5 * np.tanh((estimate.evidence @ self.presence_weights + self.presence_bias) / 2)
@@ -34,26 +37,18 @@ class Calibration:
         return self.margin_factor * (self.margin_floor + estimate.spread)
 
 
-@dataclass(frozen=True, eq=False)
-class CtModel:
+class CtModel(Model):
+    task, methods = "ct", METHODS
     method: Method
-    organs: tuple[str, ...]
-    calibration: Calibration
-    description: dict[str, Any]
-    trained_on: frozenset[str]  # digests of patient ids, so that an evaluation can tell them from new ones
 
-    @classmethod
-    def of(cls, stored: StoredModel) -> CtModel:
-        organs = stored.metadata["organs"]
-        return cls(
-            method_of(stored, METHODS),
-            tuple(organs),
-            Calibration(**stored.metadata["calibration"]),
-            {**describe(stored), "organs": organs},
-            frozenset(stored.metadata["trained_on"]),
-        )
+    def check(self) -> None:
+        super().check()
+        np.hstack(astuple(self.calibration)).astype(float)
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        stored = self.stored.metadata["calibration"]
+        return Calibration(*(stored[key] for key in CALIBRATION_KEYS))
 
 
-def load_model(method: str | None = None, path: PathLike | None = None) -> CtModel:
-    """The model at ``path``, or else the bundled one of ``method``. Each loads once per process."""
-    return load_once("ct", METHODS, CtModel.of, method, path)
+load_model = CtModel.load

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from organloc.core.errors import Finding
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
 from organloc.ct.estimate import Estimate
 from organloc.ct.model import CtModel
 from organloc.ct.network.views import global_view
-from organloc.errors import Finding
-from organloc.geometry import Box
 from organloc.models import bundled_path, read_model
 from organloc.models.runtime import open_session
-from organloc.raster import Raster
 from organloc.threads import both
 
 Axes = tuple[int, ...]

@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 
+from organloc.core.geometry import OUTWARD, VoxelGrid
+from organloc.core.raster import Raster
 from organloc.ct.estimate import Estimate
-from organloc.geometry import OUTWARD, VoxelGrid
-from organloc.raster import Raster
 
 EDGE_TOLERANCE = 1.5  # mm: an organ that comes this close to an edge touches it
 CURVED_EDGE_TOLERANCE = 3.0  # mm, for the edges that are found voxel by voxel

@@ -1,7 +1,5 @@
 """What the pictures of volumes and of scouts share: colours, text, side marks, a scale bar and the layout."""
 
-import colorsys
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -9,7 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from organloc.results import OrganResult
+from organloc.core.results import OrganResult
+from organloc.core.structures import structure
 
 Colour = tuple[int, int, int]
 
@@ -20,26 +19,6 @@ GAP = 12  # pixels round and between panels
 LINE_HEIGHT = 22
 # In radiological convention: the sides of the patient at the left, right, top and bottom of each view.
 SIDE_MARKS = {"coronal": "RLSI", "sagittal": "APSI", "axial": "RLAP", "ap": "RLSI", "lateral": "APSI"}
-
-_COLOURS: dict[str, Colour] = {
-    "liver": (240, 120, 70),
-    "kidney_left": (250, 215, 70),
-    "kidney_right": (160, 225, 80),
-    "spleen": (190, 130, 255),
-    "gallbladder": (50, 200, 130),
-    "stomach": (255, 150, 200),
-    "pancreas": (70, 220, 225),
-    "lung_left": (90, 150, 255),
-    "lung_right": (160, 210, 255),
-    "heart": (255, 70, 95),
-    "urinary_bladder": (255, 185, 120),
-}
-
-
-def organ_colour(name: str) -> Colour:
-    """The same colour for an organ in every picture and export. Other names get a hue of their own."""
-    red, green, blue = colorsys.hsv_to_rgb(zlib.crc32(name.encode()) / 2**32, 0.65, 255)
-    return _COLOURS.get(name, (round(red), round(green), round(blue)))
 
 
 @cache
@@ -87,7 +66,7 @@ def organ_legend(organs: Mapping[str, OrganResult]) -> list[tuple[str, Colour]]:
     return [
         (
             name.replace("_", " ") + ("" if organ.status == "complete" else f" ({organ.status})"),
-            FAINT_TEXT if organ.status == "absent" else organ_colour(name),
+            FAINT_TEXT if organ.status == "absent" else structure(name).rgb,
         )
         for name, organ in organs.items()
     ]

@@ -11,27 +11,16 @@ import numpy as np
 from isal import igzip
 from numpy.typing import DTypeLike
 
-from organloc.errors import Finding
-from organloc.geometry import LPS_TO_RAS, VoxelGrid
+from organloc.core.errors import Finding
+from organloc.core.geometry import LPS_TO_RAS, VoxelGrid
 
 EVEN_MM = 0.1  # slices this close to even spacing count as evenly spaced
 RIGHT_ANGLE_TOLERANCE = 1e-4  # the cosine between two axes, above which a qform cannot describe them
 
 
-def evened(grid: VoxelGrid) -> tuple[np.ndarray, float]:
-    """The affine that puts the first and last slice right, and how far it misplaces the worst one, in mm."""
-    if grid.slice_steps is None:
-        return grid.affine, 0.0
-    steps = grid.slice_steps
-    stretch = np.eye(4)
-    stretch[2, 2:] = (steps[-1] - steps[0]) / (len(steps) - 1), steps[0]
-    misplacement = np.abs(steps - np.linspace(steps[0], steps[-1], len(steps))).max() * grid.spacing[2]
-    return grid.affine @ stretch, float(misplacement)
-
-
 def uneven_findings(grid: VoxelGrid) -> list[Finding]:
     """What is lost when ``grid`` is written with one affine."""
-    misplacement = evened(grid)[1]
+    misplacement = grid.evened()[1]
     if misplacement <= EVEN_MM:
         return []
     message = (
@@ -61,7 +50,7 @@ def write_nifti(
     header.set_slope_inter(slope, 0)
     header.set_xyzt_units("mm")
     header["descrip"] = description
-    affine, misplacement = evened(grid)
+    affine, misplacement = grid.evened()
     directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
     is_sheared = np.abs(directions.T @ directions - np.eye(3)).max() > RIGHT_ANGLE_TOLERANCE
     header.set_qform(LPS_TO_RAS @ affine, "unknown" if is_sheared else "scanner")

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
+from organloc.core.results import Result
+from organloc.core.structures import structure
 from organloc.export import drawing
-from organloc.geometry import Box
-from organloc.raster import Raster
-from organloc.results import Result
 
 LONGEST_SIDE = 560  # pixels, for the scan's longest side
 SHORTEST_PANEL = 120  # pixels; a thin slab is padded to make room for the side marks
@@ -70,13 +71,13 @@ def draw_view(result: Result, view: View, position: float, pixel_mm: float) -> I
             left, top, right, bottom = _rectangle(confidence.box, scan.box, view, pixel_mm)
             opacity = (_section(confidence, view, position) * 255 * MAP_OPACITY).astype(np.uint8)
             mask = Image.fromarray(opacity).resize((right - left, bottom - top), Image.Resampling.BILINEAR)
-            panel.paste(drawing.organ_colour(name), (left, top), mask)
+            panel.paste(structure(name).rgb, (left, top), mask)
     pen = ImageDraw.Draw(panel, "RGBA")
     for name, organ in result.items():
         if organ.box is not None:
             left, top, right, bottom = _rectangle(organ.box, scan.box, view, pixel_mm)
             is_met = _meets(organ.box, view, position)
-            colour = (*drawing.organ_colour(name), 255 if is_met else 70)
+            colour = (*structure(name).rgb, 255 if is_met else 70)
             width = 2 if is_met and max(panel.size) > LONGEST_SIDE / 2 else 1
             pen.rectangle((left, top, right - 1, bottom - 1), outline=colour, width=width)
     return panel

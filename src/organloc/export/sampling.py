@@ -4,10 +4,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from organloc.anatomy import ORGANS
-from organloc.geometry import Box, VoxelGrid
-from organloc.raster import Raster
-from organloc.results import Result
+from organloc.core.geometry import Box, VoxelGrid
+from organloc.core.raster import Raster
+from organloc.core.results import Result
 
 ALIGNED_VOXELS = 0.02  # a grid that strays less than this from the map's axes, end to end, is aligned with it
 
@@ -79,7 +78,7 @@ def mapped_organs(result: Result) -> dict[str, Raster]:
 
 def label_values(result: Result) -> dict[str, int]:
     """Each organ's label: its place in the model's list, from 1, whichever organs were asked for."""
-    listed = result.model.get("organs") or (ORGANS if set(result) <= set(ORGANS) else result)
+    listed = result.model["organs"]
     return {name: value for value, name in enumerate(listed, 1) if name in result.organs}
 
 

@@ -7,9 +7,10 @@ from itertools import cycle, pairwise
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
+from organloc.core.scout import Scout, View
+from organloc.core.structures import structure
 from organloc.export import drawing
 from organloc.export.drawing import Colour
-from organloc.reading.scout import Scout, View
 from organloc.scout.boxes import imaged_extent, inside, shadow_of_box
 from organloc.scout.localizer import VIEW_NAMES
 from organloc.scout.result import ScoutResult
@@ -83,7 +84,7 @@ def _draw_view(
         draw.line(points, (*colour, opacity), round(width * OVERSAMPLING), joint="curve")
 
     for name, outline in result.outlines[view].items():
-        colour, box = drawing.organ_colour(name), result[name].box
+        colour, box = structure(name).rgb, result[name].box
         if box is not None:
             line(_rectangle(shadow_of_box(box, view, result.scouts)), colour, 1, 190)
         line(np.vstack([outline, outline[:1]]), colour, 2)

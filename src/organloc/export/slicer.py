@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from organloc.export.drawing import Colour, organ_colour
-from organloc.geometry import Box
-from organloc.results import OrganResults
+from organloc.core.geometry import Box
+from organloc.core.results import OrganResults
+from organloc.core.structures import structure
 
 # Slicer tells the format by this name; nothing fetches it.
 SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/"
     "Modules/Loadable/Markups/Resources/Schema/markups-schema-v1.0.3.json#"
 )
-LANDMARK_COLOUR: Colour = (255, 255, 0)
+LANDMARK_COLOUR: tuple[int, ...] = (255, 255, 0)
 FLAT_MM = 1.0  # the depth of a box along an axis that no scout shows
 
 
@@ -32,7 +32,7 @@ def slicer_markups(result: OrganResults) -> dict[str, Any]:
 def _roi(name: str, box: Box) -> dict[str, Any]:
     centre = np.nan_to_num(box.centre).round(3).tolist()
     return {
-        **_markup("ROI", name, organ_colour(name), propertiesLabelVisibility=True),
+        **_markup("ROI", name, structure(name).rgb, propertiesLabelVisibility=True),
         "roiType": "Box",
         "center": centre,
         "orientation": np.eye(3).ravel().tolist(),
@@ -57,7 +57,7 @@ def _points(view: str, landmarks: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _markup(kind: str, name: str, colour: Colour, **display: Any) -> dict[str, Any]:
+def _markup(kind: str, name: str, colour: tuple[int, ...], **display: Any) -> dict[str, Any]:
     rgb = [round(channel / 255, 4) for channel in colour]
     return {
         "type": kind,

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from organloc.errors import InputError
-from organloc.files import PathLike, written_whole
+from organloc.core.errors import InputError
+from organloc.core.files import PathLike, written_whole
 
 FORMAT_VERSION = 1
 BUNDLED = Path(__file__).parent

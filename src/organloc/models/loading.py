@@ -1,59 +1,98 @@
-"""Choosing a model file, and loading it once per process."""
+"""A model in use, loaded once per process."""
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
-from functools import lru_cache
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from organloc.anatomy import match_name
-from organloc.errors import InputError
-from organloc.files import PathLike
+from organloc.core.errors import InputError
+from organloc.core.files import PathLike
+from organloc.core.structures import match_name
 from organloc.models import StoredModel, bundled_path, read_model
 
-Model = TypeVar("Model")
-# A method's name to its class, as "module:Class", the default first. Each is imported only when it is
-# used, since the papers' methods need numba and the networks onnxruntime.
-Methods = Mapping[str, str]
 
+@dataclass(frozen=True, eq=False)
+class Model:
+    """What models of both tasks have. Each task's class adds its calibration."""
 
-def load_once(
-    task: str,
-    methods: Methods,
-    build: Callable[[StoredModel], Model],
-    method: str | None,
-    path: PathLike | None,
-) -> Model:
-    """``build`` the model at ``path``, or else the bundled one of ``method``."""
-    if method is not None:
-        method = match_name(method, methods, what="method")
-    file = bundled_path(task, method or next(iter(methods))) if path is None else Path(path).resolve()
-    stored_method, model = _load(task, build, file, file.stat().st_mtime_ns if file.is_file() else None)
-    if method not in (None, stored_method):
-        raise InputError(f"{path} is a model of the {stored_method} method, not of {method}.")
-    return model
+    task: ClassVar[str]
+    methods: ClassVar[Mapping[str, str]]
+    stored: StoredModel
+
+    @classmethod
+    def load(cls, method: str | None = None, path: PathLike | None = None) -> Self:
+        """The model at ``path``, or else the bundled one of ``method``. Each loads once per process."""
+        model = cls.read(method, path)
+        with damage_refused(path):
+            model.method  # noqa: B018
+        return model
+
+    @classmethod
+    def read(cls, method: str | None = None, path: PathLike | None = None) -> Self:
+        """Like ``load``, for a caller that describes the model but does not run it."""
+        if method is not None:
+            method = match_name(method, cls.methods, what="method")
+        file = (
+            bundled_path(cls.task, method or next(iter(cls.methods)))
+            if path is None
+            else Path(path).resolve()
+        )
+        model = _load(cls, file, file.stat().st_mtime_ns if file.is_file() else None)  # type: ignore[arg-type]
+        if method not in (None, model.stored.method):
+            raise InputError(f"{path} is a model of the {model.stored.method} method, not of {method}.")
+        return model
+
+    def check(self) -> None:
+        """Read now what a damaged file may lack."""
+        if not all(isinstance(name, str) for name in self.organs):
+            raise TypeError("its organs are not names")
+
+    @cached_property
+    def method(self) -> Any:
+        """Importing and building it is most of the cost of loading."""
+        return resolve_name(self.methods[match_name(self.stored.method, self.methods, what="method")])(
+            self.stored
+        )
+
+    @cached_property
+    def organs(self) -> tuple[str, ...]:
+        return tuple(self.stored.metadata["organs"])
+
+    @cached_property
+    def digest(self) -> str:
+        """It changes with any weight or margin."""
+        digest = hashlib.sha256(json.dumps(self.stored.metadata, sort_keys=True).encode())
+        for name in sorted(self.stored.arrays):
+            digest.update(np.ascontiguousarray(self.stored.arrays[name]).data)
+        return digest.hexdigest()[:16]
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """What a result says of its model."""
+        return {"method": self.stored.method, "digest": self.digest, "organs": list(self.organs)}
 
 
 @lru_cache(maxsize=6)
-def _load(
-    task: str, build: Callable[[StoredModel], Any], file: Path, modified: int | None
-) -> tuple[str, Any]:
+def _load(kind: type[Model], file: Path, modified: int | None) -> Any:
     """``modified`` is part of the key, so that a file that was trained again is read again."""
-    stored = read_model(file, task=task)
-    return stored.method, build(stored)
+    model = kind(read_model(file, task=kind.task))
+    with damage_refused(file):
+        model.check()
+    return model
 
 
-def method_of(stored: StoredModel, methods: Methods) -> Any:
-    return resolve_name(methods[match_name(stored.method, methods, what="method")])(stored)
-
-
-def describe(stored: StoredModel) -> dict[str, Any]:
-    """What a result says of its model. The digest changes with any weight or margin."""
-    digest = hashlib.sha256(json.dumps(stored.metadata, sort_keys=True).encode())
-    for name in sorted(stored.arrays):
-        digest.update(np.ascontiguousarray(stored.arrays[name]).data)
-    return {"method": stored.method, "digest": digest.hexdigest()[:16]}
+@contextmanager
+def damage_refused(path: object) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, ImportError, MemoryError):
+        raise
+    except Exception as error:  # onnxruntime's errors have no narrower base
+        raise InputError(f"The model {path} is damaged ({error!r}). Train it or copy it again.") from error

@@ -2,12 +2,13 @@
 
 import os
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
-from organloc.errors import InputError
-from organloc.reading.formats import format_of
-from organloc.reading.formats import is_volume_file as is_volume_file
-from organloc.reading.volume import Volume, choose_frame
+from organloc.core.errors import InputError
+from organloc.core.files import PathLike
+from organloc.core.formats import READERS, format_of
+from organloc.core.volume import Volume
 
 
 def read_volume(source: Any, *, series: str | int | None = None, frame: int | None = None) -> Volume:
@@ -21,31 +22,31 @@ def read_volume(source: Any, *, series: str | int | None = None, frame: int | No
 
 
 def open_volume(source: Any, *, series: str | int | None = None, frame: int | None = None) -> Volume:
-    """Like ``read_volume``, but DICOM and NIfTI voxels stay in their files until they are needed."""
+    """Like ``read_volume``, but the voxels stay in their files until they are needed."""
     if isinstance(source, Volume):
         return source
-    if not isinstance(source, str | os.PathLike):
-        return _open_object(source, frame)
+    if isinstance(source, str | os.PathLike):
+        source = _existing(source)
+        format = None if source.is_dir() or _is_dicom_img(source) else format_of(source)
+    else:
+        format = _format_of_object(source)
+    if format is None:
+        from organloc.dicom.volume import open_dicom
+
+        return open_dicom(source, None if series is None else str(series), frame)
+    if series is not None:
+        subject = source if isinstance(source, Path) else "this image"
+        raise InputError(f"--series chooses among DICOM series, and {subject} is not DICOM.")
+    return resolve_name(READERS[format].open)(source, frame)
+
+
+def _existing(source: PathLike) -> Path:
     path = Path(source).expanduser()
     if not os.fspath(source) or not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on some names)
         raise InputError(f"There is no file or folder {os.fspath(source) or 'with an empty name'}.")
     if not path.is_dir() and not path.is_file():
         raise InputError(f"{path} is a pipe or a device. Save the scan as a file first.")
-    format = None if path.is_dir() or _is_dicom_img(path) else format_of(path)
-    if format is None:
-        from organloc.reading.dicom.choice import choose_series
-        from organloc.reading.dicom.volume import open_series
-
-        return open_series(choose_series(path, None if series is None else str(series), frame), path)
-    if series is not None:
-        raise InputError(f"--series chooses among DICOM series, and {path} is not DICOM.")
-    if format == "nifti":
-        from organloc.reading.nifti import open_nifti
-
-        return open_nifti(path, frame)
-    from organloc.reading.itk import read_itk_file
-
-    return read_itk_file(path, format, frame)
+    return path
 
 
 def _is_dicom_img(path: Path) -> bool:
@@ -53,28 +54,22 @@ def _is_dicom_img(path: Path) -> bool:
     return path.suffix.lower() == ".img" and not any(path.with_suffix(s).exists() for s in (".hdr", ".HDR"))
 
 
-def _open_object(source: Any, frame: int | None) -> Volume:
-    libraries = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
-    if "nibabel" in libraries and hasattr(source, "affine"):
-        from organloc.reading.nifti import from_nibabel
-
-        return from_nibabel(source, frame)
-    if "SimpleITK" in libraries and hasattr(source, "GetPixelID"):
-        from organloc.reading.itk import from_simpleitk
-
-        return from_simpleitk(source, frame)
-    from organloc.reading.dicom.series import Series
-    from organloc.reading.dicom.volume import open_series
-
-    if isinstance(source, Series):
-        choose_frame(1, frame, source.path)
-        return open_series(source, source.path)
+def _format_of_object(source: Any) -> str | None:
+    """None for DICOM: a series, or the bytes or pydicom data set of a file, or a list of those."""
+    one = source[0] if isinstance(source, list | tuple) and source else source
+    libraries = {kind.__module__.partition(".")[0] for kind in type(one).__mro__}
+    if isinstance(one, bytes) or "pydicom" in libraries or type(one).__module__.startswith("organloc.dicom"):
+        return None
+    for format, reader in READERS.items():
+        if one is source and libraries & set(reader.libraries):
+            return format
     if hasattr(source, "shape"):
         raise InputError(
             "A bare array has no spacing and no orientation. Give them with "
             "organloc.Volume.from_array(array, affine, world='RAS' or 'LPS')."
         )
     raise InputError(
-        f"Cannot read a volume from a {type(source).__name__}. Give a path, a Volume, or a nibabel or "
-        "SimpleITK image."
+        f"Cannot read a volume from a {type(source).__name__}. Give a path, a Volume, pydicom data sets, "
+        "or a "
+        "nibabel or SimpleITK image."
     )

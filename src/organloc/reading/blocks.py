@@ -13,8 +13,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from organloc.geometry import VoxelGrid
-from organloc.reading.slabs import Batches, Jobs, Slabs, for_each_slab, slices_per_slab
+from organloc.core.geometry import VoxelGrid
+from organloc.core.slabs import Batches, Jobs, Slabs, for_each_slab, slices_per_slab
 
 SAMPLED_FROM = 4  # slices in a block; of this many or more, two are enough
 ON_A_SLICE = 0.01  # slices; nearer than this to a true one, there is nothing to interpolate

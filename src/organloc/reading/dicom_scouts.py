@@ -7,23 +7,21 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from organloc.errors import Finding, InputError
-from organloc.files import PathLike
-from organloc.reading.dicom.images import Image
-from organloc.reading.dicom.pixels import Encoding, PixelReader, stored_values
-from organloc.reading.dicom.series import Series, as_paths, find_series
-from organloc.reading.scout import ACROSS_AXIS, Scout, View
+from organloc.core.errors import Finding, InputError
+from organloc.core.files import PathLike
+from organloc.core.scout import ACROSS_AXIS, TUBE_SIDES, Scout, View
+from organloc.core.source import Source
+from organloc.dicom.images import Image
+from organloc.dicom.pixels import Encoding, PixelReader, stored_values
+from organloc.dicom.series import Series, as_paths, find_series, scout_sets
 
 USUAL_SOURCE_DISTANCE = 570.0  # mm; scanners lie within about 10% of it
 PLAUSIBLE_SOURCE_DISTANCES = (400.0, 800.0)
 MAX_TILT_DEGREES = 5.0
 PADDING_GAP = 0.1  # padding lies beyond the image's values by this share of their range
-# Where the tube is for each ViewPosition. A lateral is named for the side nearest the detector.
-TUBE_SIDES: dict[View, dict[str, int]] = {"ap": {"AP": -1, "PA": 1}, "lateral": {"LL": -1, "RL": 1}}
 # Which way is up in LPS, by the end of PatientPosition: supine, prone, and on the right or left side.
 UP = {"S": (0, -1, 0), "P": (0, 1, 0), "DR": (1, 0, 0), "DL": (-1, 0, 0)}
 
@@ -34,8 +32,11 @@ class ScoutSet:
 
     views: dict[View, Scout]
     findings: tuple[Finding, ...]
-    source: dict[str, Any]  # for the result's JSON; names no patient
-    files: tuple[Path, ...]  # those that the views came from
+    source: Source
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return self.source.files
 
 
 def read_scouts(paths: PathLike | Iterable[PathLike] | Series) -> ScoutSet:
@@ -47,12 +48,9 @@ def read_scouts(paths: PathLike | Iterable[PathLike] | Series) -> ScoutSet:
         series = find_series(given)
     chosen, findings = _choose(_localizers(series, ", ".join(given) or "an empty list of files"))
     described = {view: {"path": str(image.file), "frame": image.frame} for view, image in chosen.items()}
-    return ScoutSet(
-        {view: _scout(image, view) for view, image in chosen.items()},
-        tuple(findings),
-        {"path": given[0] if len(given) == 1 else given, "format": "dicom", "views": described},
-        tuple(dict.fromkeys(image.file.path for image in chosen.values())),
-    )
+    files = tuple(dict.fromkeys(image.file.path for image in chosen.values()))
+    source = Source("dicom", given[0] if len(given) == 1 else tuple(given), files, {"views": described})
+    return ScoutSet({view: _scout(image, view) for view, image in chosen.items()}, tuple(findings), source)
 
 
 def _localizers(series: list[Series], where: str) -> list[Image]:
@@ -86,13 +84,11 @@ def _view_of(image: Image) -> View | None:
 
 def _choose(images: list[Image]) -> tuple[dict[View, Image], list[Finding]]:
     by_view = {view: [image for image in images if _view_of(image) == view] for view in ACROSS_AXIS}
-    studies = {image.tags.text("StudyInstanceUID") for image in images} - {""}
-    patients = {image.patient for image in images} - {""}
-    if len(patients) > 1 or (len(studies) > 1 and max(map(len, by_view.values())) > 1):
-        whose = f"{len(patients)} patients" if len(patients) > 1 else f"{len(studies)} studies"
-        examples = {(image.patient, image.tags.text("StudyInstanceUID")): image.file for image in images}
+    if len(sets := scout_sets(images)) > 1:
+        patients = {image.patient for image in images}
+        whose = f"{len(patients)} patients" if len(patients) > 1 else f"{len(sets)} studies"
         raise InputError(
-            f"These are scouts of {whose}, such as {' and '.join(map(str, list(examples.values())[:2]))}. "
+            f"These are scouts of {whose}, such as {sets[0].sources[0]} and {sets[1].sources[0]}. "
             "Give the files or the folder of one."
         )
     chosen: dict[View, Image] = {}
@@ -106,7 +102,7 @@ def _choose(images: list[Image]) -> tuple[dict[View, Image], list[Finding]]:
             )
             findings.append(Finding("scout_chosen", message))
     frames = {image.tags.text("FrameOfReferenceUID") for image in chosen.values()} - {""}
-    if len(frames) > 1 or len(studies) > 1:
+    if len(frames) > 1 or len({image.tags.text("StudyInstanceUID") for image in images} - {""}) > 1:
         message = "The two scouts name different studies or frames of reference, so they may not line up."
         findings.append(Finding("scout_frames_differ", message))
     return chosen, findings

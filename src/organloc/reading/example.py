@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from organloc.geometry import Box
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
+from organloc.core.source import Source
+from organloc.core.volume import Volume
 from organloc.models import BUNDLED
-from organloc.raster import Raster
-from organloc.reading.volume import Volume
 
 EXAMPLE_PATH = BUNDLED / "example-torso.npz"
 FORMAT_VERSION = 1
@@ -16,10 +17,12 @@ def example_volume() -> Volume:
     with np.load(EXAMPLE_PATH) as stored:
         hu = stored["hu_levels"][np.cumsum(stored["differences"], axis=-1, dtype=np.uint8)]
         grid = Raster(hu, Box.from_walls(stored["walls"])).grid
-    return Volume(hu, grid, source={"synthetic": True, "description": "synthetic average torso"})
+    return Volume(
+        hu, grid, source=Source(facts={"synthetic": True, "description": "synthetic average torso"})
+    )
 
 
 def example_labels() -> np.ndarray:
-    """The averaged organs on the grid of ``example_volume``: 0, or 1 + the index in ``anatomy.ORGANS``."""
+    """The averaged organs on the grid of ``example_volume``: 0, or 1 + the index in the default organs."""
     with np.load(EXAMPLE_PATH) as stored:
         return stored["labels"]

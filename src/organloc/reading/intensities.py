@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from organloc.errors import InputError
+from organloc.core.errors import InputError
 
 USE_THE_ORIGINAL = "organloc needs a CT in Hounsfield units: give it the scan as it was before."
 FEWEST_HU_SPANNED = 60  # any window is wider; z-scores and 0 to 1 are narrower

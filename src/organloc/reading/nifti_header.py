@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from organloc.errors import Finding, InputError
-from organloc.geometry import LPS_TO_RAS, Box
+from organloc.core.errors import Finding, InputError
+from organloc.core.geometry import LPS_TO_RAS, Box
 
 LONGEST_HEADER = 540
 # By the header's own size: each field's offset and struct layout.

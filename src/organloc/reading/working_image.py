@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from organloc.errors import Finding, InputError
-from organloc.geometry import Box, VoxelGrid
-from organloc.raster import Raster
+from organloc.core.errors import Finding, InputError
+from organloc.core.geometry import Box, VoxelGrid
+from organloc.core.raster import Raster
+from organloc.core.volume import Volume
 from organloc.reading.blocks import Axis, Blocks, block_sums
 from organloc.reading.intensities import NotCtError, hu_shift
-from organloc.reading.volume import Volume
 from organloc.threads import thread_count, thread_map
 
 AIR = -1000

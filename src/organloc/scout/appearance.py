@@ -9,9 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from organloc.geometry import Box
-from organloc.raster import Raster
-from organloc.reading.scout import Scout
+from organloc.core.scout import Scout
 from organloc.scout.boxes import imaged_extent
 
 PIXEL = 3.0  # mm
@@ -54,14 +52,9 @@ def _resampled(scout: Scout, field: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     known = np.isfinite(scout.values)
     lowest, highest = np.nanmin(scout.values), np.nanmax(scout.values)
     values = np.where(known, (scout.values - lowest) / np.float32(highest - lowest or 1), 0)
-    spacing = np.array(scout.spacing[::-1])
-    corner = (scout.pixel_of(np.array([field[0, 0], field[1, 1]]))[::-1] + 0.5) * spacing
     shape = np.maximum(np.round((field[1] - field[0])[::-1] / PIXEL), 1)
-    whole = Box((0, 0, 0), (*(spacing * values.shape), 1))
-    wanted = Box((*corner, 0), (*(corner + shape * PIXEL), 1))
     total, share = (
-        Raster(layer[..., None], whole).resampled(wanted, (*shape, 1)).values[..., 0]
-        for layer in (values, known)
+        scout.resampled(layer, (field[0, 0], field[1, 1]), shape, PIXEL) for layer in (values, known)
     )
     return total / np.maximum(share, 1e-6), (share > 0.5).astype(np.float32)
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from organloc.geometry import OUTWARD, SIDES, Box
-from organloc.reading.scout import ACROSS_AXIS, Scout, View
+from organloc.core.geometry import OUTWARD, SIDES, Box
+from organloc.core.scout import ACROSS_AXIS, Scout, View
 
 EDGE_TOLERANCE = 4.0  # mm: a shadow that comes this close to the edge of the image is cut by it
 DEPTH_ROUNDS = 3  # each view's depth comes from the other's; a round shrinks the error about tenfold

@@ -10,7 +10,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from organloc.reading.scout import View
+from organloc.core.scout import View
 from organloc.scout.landmarks import NAMES
 
 _AP_COUNT = len(NAMES["ap"])

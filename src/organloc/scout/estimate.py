@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from organloc.reading.scout import Scout, View
+from organloc.core.scout import Scout, View
 
 
 @dataclass(frozen=True, eq=False)

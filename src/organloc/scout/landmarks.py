@@ -3,9 +3,10 @@
 ``docs/scout-simulation.md`` gives the exact rule for each. Left and right are the patient's.
 """
 
-from organloc.reading.scout import View
+from organloc.core.scout import View
 
-SCOUT_ORGANS = ("lung_left", "lung_right", "heart")
+LUNGS, HEART = ("lung_left", "lung_right"), "heart"
+SCOUT_ORGANS = (*LUNGS, HEART)  # those of the paper
 
 NAMES: dict[View, tuple[str, ...]] = {
     "ap": (

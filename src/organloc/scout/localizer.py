@@ -8,23 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from organloc.errors import Finding, InputError
-from organloc.files import PathLike
-from organloc.geometry import OUTWARD
-from organloc.protocols import ProtocolSource
-from organloc.reading.dicom.series import Series
+from organloc.core.errors import Finding, InputError
+from organloc.core.files import PathLike
+from organloc.core.geometry import OUTWARD
+from organloc.core.protocols import ProtocolSource
+from organloc.core.results import OrganResult
+from organloc.core.scout import ACROSS_AXIS, Scout, View
+from organloc.core.source import IN_MEMORY, Source
+from organloc.dicom.series import Series
 from organloc.reading.dicom_scouts import ScoutSet, read_scouts
-from organloc.reading.scout import ACROSS_AXIS, Scout, View
-from organloc.results import OrganResult
 from organloc.scout.boxes import box_from_shadows, imaged_extent, inside, seen_part, views_key
 from organloc.scout.estimate import ViewEstimate
-from organloc.scout.landmarks import NAMES, SCOUT_ORGANS
+from organloc.scout.landmarks import LUNGS, NAMES, SCOUT_ORGANS
 from organloc.scout.model import ScoutModel, load_model
 from organloc.scout.planning import plan_scans
 from organloc.scout.result import Landmark, ScoutResult
 from organloc.threads import serial_blas
 
-LUNGS = ("lung_left", "lung_right")
 PRESENT = 0.5  # the confidence from which an organ counts as shown
 UNCALIBRATED_MARGIN = 20.0  # mm, for a model that had too few held-out patients to measure its own
 DISAGREEMENT = (60.0, 30.0)  # mm between the views, at a lung's lower and upper end: more than a breath
@@ -53,7 +53,11 @@ def locate_scout(
     result = analyse(loaded, read.views, protocols=protocols)
     files = read.source.get("views", {})
     views = {view: files.get(view, {}) | facts for view, facts in result.source["views"].items()}
-    return replace(result, findings=(*read.findings, *result.findings), source=read.source | {"views": views})
+    return replace(
+        result,
+        findings=(*read.findings, *result.findings),
+        source=replace(read.source, facts={**read.source.facts, "views": views}),
+    )
 
 
 @serial_blas()
@@ -109,7 +113,9 @@ def result_of(
             *_view_findings([view for view in shadows if shadows[view]], len(scouts), disagreement),
             *plan_findings,
         ),
-        source={"views": {view: _described(scout, fields[view]) for view, scout in scouts.items()}},
+        source=Source(
+            facts={"views": {view: _described(scout, fields[view]) for view, scout in scouts.items()}}
+        ),
         model=dict(model.description),
         scouts=dict(scouts),
         landmarks=landmarks,
@@ -133,7 +139,7 @@ def _read(source: ScoutSource) -> ScoutSet:
     if not any(all(isinstance(item, kind) for item in items) for kind in ((str, os.PathLike), Scout)):
         kinds = " and ".join(sorted({type(item).__name__ for item in items}))
         raise InputError(f"Scouts must be all paths or all Scout objects, not {kinds}.")
-    return ScoutSet(_by_view(items), (), {}, ()) if isinstance(items[0], Scout) else read_scouts(items)
+    return ScoutSet(_by_view(items), (), IN_MEMORY) if isinstance(items[0], Scout) else read_scouts(items)
 
 
 def _by_view(scouts: list[Scout]) -> dict[View, Scout]:

@@ -2,45 +2,36 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from copy import copy
+from functools import cached_property
 
 import numpy as np
 
-from organloc.files import PathLike
-from organloc.models import StoredModel
-from organloc.models.loading import describe, load_once, method_of
+from organloc.models.loading import Model
+from organloc.scout import METHODS
 from organloc.scout.estimate import ScoutMethod
-from organloc.scout.landmarks import SCOUT_ORGANS
-
-# The first is the default.
-METHODS = {"network": "organloc.scout.network:NetworkMethod", "aam": "organloc.scout.aam.method:AamMethod"}
 
 
-@dataclass(frozen=True, eq=False)
-class ScoutModel:
+class ScoutModel(Model):
+    task, methods = "scout", METHODS
     method: ScoutMethod
-    organs: tuple[str, ...]
-    # By the views at hand (see ``views_key``), then by organ: the (2, 3) margins that make a safe box.
-    margins: dict[str, dict[str, np.ndarray]]
-    description: dict[str, Any]
-    trained_on: frozenset[str] = frozenset()  # digests of patient ids, to tell them from new ones
 
-    @classmethod
-    def of(cls, stored: StoredModel) -> ScoutModel:
-        organs = list(stored.metadata.get("organs", SCOUT_ORGANS))
-        return cls(
-            method_of(stored, METHODS),
-            tuple(organs),
-            {
-                views: {organ: np.array(walls, float) for organ, walls in by_organ.items()}
-                for views, by_organ in stored.metadata.get("margins", {}).items()
-            },
-            {**describe(stored), "organs": organs},
-            frozenset(stored.metadata.get("trained_on", ())),
-        )
+    def check(self) -> None:
+        super().check()
+        self.margins  # noqa: B018
+
+    @cached_property
+    def margins(self) -> dict[str, dict[str, np.ndarray]]:
+        """By the views at hand (see ``views_key``), then by organ: the (2, 3) margins of a safe box."""
+        return {
+            views: {organ: np.array(walls, float) for organ, walls in by_organ.items()}
+            for views, by_organ in self.stored.metadata.get("margins", {}).items()
+        }
+
+    def with_margins(self, margins: dict[str, dict[str, np.ndarray]]) -> ScoutModel:
+        other = copy(self)
+        vars(other)["margins"] = margins
+        return other
 
 
-def load_model(method: str | None = None, path: PathLike | None = None) -> ScoutModel:
-    """The model at ``path``, or else the bundled one of ``method``. Each loads once per process."""
-    return load_once("scout", METHODS, ScoutModel.of, method, path)
+load_model = ScoutModel.load

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from organloc.errors import Finding, InputError
-from organloc.geometry import SIDES, Box
-from organloc.protocols import Protocol, ProtocolSource, load_protocols
-from organloc.reading.scout import ACROSS_AXIS, Scout, View
-from organloc.results import OrganResult
+from organloc.core.errors import Finding, InputError
+from organloc.core.geometry import SIDES, Box
+from organloc.core.protocols import Protocol, ProtocolSource, load_protocols
+from organloc.core.results import OrganResult
+from organloc.core.scout import ACROSS_AXIS, Scout, View
+from organloc.scout.landmarks import LUNGS
 
 _ENDS = {SIDES[0][2]: "lower", SIDES[1][2]: "upper"}
-_LUNGS = ("lung_left", "lung_right")
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def _obstacle(protocol: Protocol, organs: Mapping[str, OrganResult]) -> str | No
 def _off_centre(organs: Mapping[str, OrganResult], scouts: Mapping[View, Scout]) -> tuple[float, float]:
     """The lungs fill the trunk evenly, so they stand for it; without them, all that was found does."""
     found = {name: organ.box for name, organ in organs.items() if organ.box}
-    trunk = Box.union([found[name] for name in _LUNGS] if found.keys() >= set(_LUNGS) else found.values())
+    trunk = Box.union([found[name] for name in LUNGS] if found.keys() >= set(LUNGS) else found.values())
     offsets = [np.nan, np.nan]
     for view, scout in scouts.items():
         offsets[ACROSS_AXIS[view]] = float(trunk.centre[ACROSS_AXIS[view]] - scout.centre)

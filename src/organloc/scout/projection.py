@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from organloc.raster import Raster
-from organloc.reading.scout import ACROSS_AXIS, View
+from organloc.core.raster import Raster
+from organloc.core.scout import ACROSS_AXIS, View
 
 SLICES_AT_ONCE = 64  # bounds the float copy of a full-size volume
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from organloc.reading.scout import ACROSS_AXIS, Scout, View
-from organloc.results import OrganResults
+from organloc.core.results import OrganResults
+from organloc.core.scout import ACROSS_AXIS, Scout, View
 from organloc.scout.planning import Plan
 
 
@@ -39,6 +39,7 @@ class Landmark:
 class ScoutResult(OrganResults):
     """The organs, landmarks and plans of one scout or a pair."""
 
+    task = "scout"
     scouts: dict[View, Scout] = field(repr=False)
     # Both views are keys of these two. One that is missing, or that shows no organ, is empty.
     landmarks: dict[View, tuple[Landmark, ...]] = field(repr=False)

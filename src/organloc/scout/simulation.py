@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from organloc.errors import Finding
-from organloc.raster import Raster
+from organloc.core.errors import Finding
+from organloc.core.raster import Raster
+from organloc.core.scout import ACROSS_AXIS, Scout, View
 from organloc.reading import open_volume
 from organloc.reading.dicom_scouts import USUAL_SOURCE_DISTANCE, ScoutSet
-from organloc.reading.scout import ACROSS_AXIS, Scout, View
 from organloc.reading.working_image import AIR, working_image
 from organloc.scout.projection import Fan
 
@@ -31,9 +31,7 @@ def simulate_scouts(source: Any, *, series: str | None = None, frame: int | None
             f"The scan is clipped at {darkest} HU. That value was taken for air, and bone may look faint."
         )
         findings += (Finding("hu_clipped", message),)
-    return ScoutSet(
-        {view: _scout(density, view) for view in ACROSS_AXIS}, findings, volume.source, volume.files
-    )
+    return ScoutSet({view: _scout(density, view) for view in ACROSS_AXIS}, findings, volume.source)
 
 
 def _scout(density: Raster, view: View) -> Scout:

@@ -5,10 +5,10 @@ They are stacked along the first axis: the mean of all its masks, then the mean 
 
 import numpy as np
 
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
 from organloc.ct.forest.voters import is_within, values_at, within
 from organloc.ct.forest.votes import FEWEST_VOTES, Tally
-from organloc.geometry import Box
-from organloc.raster import Raster
 
 ATLAS_STEPS = 255  # in a model file
 ATLAS_BODY = 0.3  # the level of an atlas that outlines the organ

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from organloc.anatomy import REMOVABLE
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
+from organloc.core.structures import structure
 from organloc.ct.estimate import Estimate
 from organloc.ct.forest.atlases import ATLAS_STEPS, fitting_atlas, visible_part
 from organloc.ct.forest.evidence import appearance, evidence
@@ -16,10 +18,7 @@ from organloc.ct.forest.tissue import tissue_image
 from organloc.ct.forest.trees import Forest
 from organloc.ct.forest.voters import body_points, confident_points, strayed, within
 from organloc.ct.forest.votes import FEWEST_VOTES, Tally, tally
-from organloc.errors import InputError
-from organloc.geometry import Box
 from organloc.models import StoredModel
-from organloc.raster import Raster
 from organloc.threads import thread_map
 
 CHOOSING_SPACINGS = (4.0, 8.0)  # mm, finest and coarsest, of the maps that only choose voxels
@@ -41,18 +40,14 @@ class Sighting:
 class ForestMethod:
     def __init__(self, stored: StoredModel) -> None:
         arrays = stored.arrays
-        try:
-            self.organs: list[str] = list(stored.metadata["organs"])
-            self.settings = Settings.from_dict(stored.metadata["settings"])
-            self.global_forest = Forest.from_arrays(arrays, "global")
-            self.local_forests = {
-                organ: Forest.from_arrays(arrays, f"local{number}")
-                for number, organ in enumerate(self.organs)
-            }
-            self.atlases = dict(zip(self.organs, arrays["atlases"] / np.float32(ATLAS_STEPS), strict=True))
-            self.typical_appearances = dict(zip(self.organs, arrays["appearances"], strict=True))
-        except (KeyError, TypeError, ValueError, IndexError) as error:
-            raise InputError(f"The forest model is damaged ({error}). Train it or copy it again.") from error
+        self.organs: list[str] = list(stored.metadata["organs"])
+        self.settings = Settings.from_dict(stored.metadata["settings"])
+        self.global_forest = Forest.from_arrays(arrays, "global")
+        self.local_forests = {
+            organ: Forest.from_arrays(arrays, f"local{number}") for number, organ in enumerate(self.organs)
+        }
+        self.atlases = dict(zip(self.organs, arrays["atlases"] / np.float32(ATLAS_STEPS), strict=True))
+        self.typical_appearances = dict(zip(self.organs, arrays["appearances"], strict=True))
 
     def estimate(self, image: Raster, organs: Sequence[str]) -> dict[str, Estimate]:
         return {
@@ -66,7 +61,7 @@ class ForestMethod:
                     seen.fine,
                     seen.appearance - self.typical_appearances[organ],
                     image.box,
-                    is_removable=organ in REMOVABLE,
+                    is_removable=structure(organ).removable,
                 ),
             )
             for organ, seen in self.sightings(image, organs).items()

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from organloc.core.geometry import OUTWARD, Box
+from organloc.core.raster import Raster
 from organloc.ct.forest.voters import is_within, values_at
 from organloc.ct.forest.votes import Tally
-from organloc.geometry import OUTWARD, Box
-from organloc.raster import Raster
 
 APPEARANCE_LENGTH = 8
 SUREST_VOXELS = 20

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from organloc.compiled import kernel
-from organloc.raster import Raster
+from organloc.core.compiled import kernel
+from organloc.core.raster import Raster
 
 _CORNERS = np.array(list(itertools.product((0, 1), repeat=3)))
 

@@ -6,9 +6,9 @@ An atlas is a float32 array that fills the organ's box, whatever its size. ``box
 
 import numpy as np
 
-from organloc.compiled import kernel
-from organloc.geometry import Box
-from organloc.raster import Raster
+from organloc.core.compiled import kernel
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
 
 MAP_SPACING = 5.0  # mm
 SIZE_LEVELS = 3  # per axis

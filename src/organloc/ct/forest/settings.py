@@ -1,7 +1,14 @@
 """The parameters of the cascade. A model stores the ones that it was trained with."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, fields
 from typing import Any
+
+# What model files call the fields below, in their order.
+KEYS = ("global_step", "local_step", "views", "training_threshold", "voting_threshold", "local_passes")
+STEP_KEYS = (
+    *("spacing", "patch_reach", "patch_size", "near_offset", "patches", "tries", "samples"),
+    *("trees", "depth", "least_leaf", "most_leaves", "voters", "best_share"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +65,17 @@ class Settings:
     voting_threshold: float = 0.2  # and above which they vote
     local_passes: int = 2
 
+    def to_dict(self) -> dict[str, Any]:
+        global_step, local_step, *rest = astuple(self)
+        steps = [dict(zip(STEP_KEYS, step, strict=True)) for step in (global_step, local_step)]
+        return dict(zip(KEYS, [*steps, *rest], strict=True))
+
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Settings":
-        steps: dict[str, Any] = {name: StepSettings(**stored[name]) for name in ("global_step", "local_step")}
-        return cls(**stored | steps)
+        global_step, local_step, *rest = (stored[key] for key in KEYS)
+        steps = [_built(StepSettings, [step[key] for key in STEP_KEYS]) for step in (global_step, local_step)]
+        return _built(cls, [*steps, *rest])
+
+
+def _built(kind: Any, values: list[Any]) -> Any:
+    return kind(**{field.name: value for field, value in zip(fields(kind), values, strict=True)})

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from organloc.compiled import kernel
-from organloc.raster import Raster
+from organloc.core.compiled import kernel
+from organloc.core.raster import Raster
 from organloc.reading.working_image import AIR, DENSEST
 
 HU_RANGE = np.arange(AIR, DENSEST + 1)

@@ -5,12 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from organloc.compiled import kernel
+from organloc.core.compiled import kernel
 from organloc.ct.forest.features import Probes, patch_mean
 
 DEVIATION_STEPS = 4  # per doubling, in the stored standard deviations
 SHARE_STEPS = 31  # in the stored shares
 _VARIANCES = (4.0 ** (np.arange(256).clip(max=100) / DEVIATION_STEPS)).astype(np.float32)
+
+STORED_KEYS = ("patches", "tree_sizes", "is_split", "splits", "means", "deviations", "inside")  # by field
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +31,14 @@ class Forest:
     inside: np.ndarray  # (leaves,) uint8: how many of its training voxels lay in an organ, in SHARE_STEPS
 
     def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
-        return {f"{prefix}.{field.name}": getattr(self, field.name) for field in fields(self)}
+        return {
+            f"{prefix}.{key}": getattr(self, field.name)
+            for key, field in zip(STORED_KEYS, fields(self), strict=True)
+        }
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray], prefix: str) -> "Forest":
-        forest = cls(*(arrays[f"{prefix}.{field.name}"] for field in fields(cls)))
+        forest = cls(*(arrays[f"{prefix}.{key}"] for key in STORED_KEYS))
         forest._check()
         return forest
 

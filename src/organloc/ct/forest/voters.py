@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from organloc.geometry import Box
-from organloc.raster import Raster
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
 
 BODY_SPACING = 12.0  # mm
 BODY_SHADE = 30  # between air and fat

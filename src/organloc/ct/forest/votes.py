@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from organloc.geometry import Box
+from organloc.core.geometry import Box
 
 FEWEST_VOTES = 8
 SMALLEST_SIDE = 5.0  # mm

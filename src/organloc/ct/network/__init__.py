@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from organloc.anatomy import OUTERMOST
+from organloc.core.geometry import OUTWARD, Box
+from organloc.core.raster import Raster
+from organloc.core.structures import structure
 from organloc.ct.estimate import Estimate
 from organloc.ct.network.views import OUTSIDE, crop_size, crop_voxels, global_view
 from organloc.ct.network.walls import Blob, main_blob, sigmoid
-from organloc.geometry import OUTWARD, Box
 from organloc.models import StoredModel
 from organloc.models.runtime import open_session
-from organloc.raster import Raster
 from organloc.threads import thread_map
 
 FAINTEST_TRACE = -5.0  # the global logit under which an organ is not looked for
@@ -33,7 +33,7 @@ class NetworkMethod:
         logits = self._global.run(None, {"hu": view.values[None]})[0][0]
         peaks = logits.max(axis=(1, 2, 3))
         if peaks.max() < 0:  # nothing is in plain sight, and close up, a thigh can pass for a kidney
-            organs = [name for name in organs if name in OUTERMOST]
+            organs = [name for name in organs if not _lies_within(name, self._organs)]
 
         def look_for(index: int) -> Estimate | None:
             if peaks[index] < FAINTEST_TRACE:
@@ -66,6 +66,13 @@ class NetworkMethod:
         hu = image.resampled(crop, [crop_voxels(typical)] * 3, fill=OUTSIDE).values
         logits = Raster(self._local.run(None, {"hu": hu[None], "organ": np.array([index])})[0][0], crop)
         return logits, main_blob(logits, image.box)
+
+
+def _lies_within(name: str, known: Sequence[str]) -> bool:
+    """Whether others reach higher and others lower, so that no scan holds a sliver of it and nothing else."""
+    bottom, top = structure(name).height
+    heights = [structure(other).height for other in known]
+    return any(low < bottom for low, _ in heights) and any(high > top for _, high in heights)
 
 
 def _evidence(proposal: Blob, blob: Blob, typical_size: np.ndarray, scan: Box) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from organloc.geometry import OUTWARD
-from organloc.raster import Raster
+from organloc.core.geometry import OUTWARD
+from organloc.core.raster import Raster
 
 OUTSIDE = -2000.0  # stands for "not scanned", which the networks tell apart from air
 GLOBAL_SPACING = 8.0

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from organloc.geometry import Box
-from organloc.raster import Raster
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
 
 BORDER = 2  # voxels at the edge of a map, where a network is short of context
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from organloc.reading.scout import View
+from organloc.core.scout import View
 from organloc.scout.aam.texture import TextureModel, sample_texture
 from organloc.scout.appearance import Appearance
 from organloc.scout.consensus import VIEW_INDICES

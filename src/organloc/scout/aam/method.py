@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from organloc.errors import InputError
+from organloc.core.scout import Scout, View
 from organloc.models import StoredModel
-from organloc.reading.scout import Scout, View
 from organloc.scout.aam.fitting import HIERARCHY
 from organloc.scout.aam.outlines import landmark_bounds, outline, overhang_inputs
 from organloc.scout.aam.parts import Parts
-from organloc.scout.aam.presence import SECOND_VIEW, evidence_of, organ_confidence
+from organloc.scout.aam.presence import Presence, evidence_of, reaches_into
 from organloc.scout.appearance import Appearance, appearance_of
 from organloc.scout.consensus import VIEW_INDICES, Candidates, Consensus
 from organloc.scout.detectors.search import search
@@ -51,11 +50,9 @@ class Fit:
 
 class AamMethod:
     def __init__(self, stored: StoredModel) -> None:
-        try:
-            self.parts = Parts.from_arrays(stored.arrays)
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"This scout model is damaged ({error!r}). Train it again.") from error
+        self.parts = Parts.from_arrays(stored.arrays)
         self.consensus = Consensus(self.parts.mean, self.parts.covariance)
+        self.presence = Presence.of(stored)
 
     def estimate(self, scouts: Mapping[View, Scout]) -> dict[View, ViewEstimate]:
         return self.estimate_from({view: self.sight(scout) for view, scout in scouts.items()})
@@ -83,27 +80,32 @@ class AamMethod:
             points = stages[name] = self.parts.aams[name].fit(points, appearances, self.parts.textures)
         return Fit(found, stages)
 
+    def evidence(self, fit: Fit, sightings: Mapping[View, Sighting]) -> dict[View, np.ndarray | None]:
+        textures = self.parts.textures["coarse"]
+        return {
+            view: evidence_of(each.appearance, textures[view], fit.points[own], fit.weights[own])
+            for view, each in sightings.items()
+            if (own := VIEW_INDICES[view])
+        }
+
     def estimate_from(self, sightings: Mapping[View, Sighting]) -> dict[View, ViewEstimate]:
         fit = self.fit(sightings)
         if fit is None:
             return {}
         points, weights = fit.points, fit.weights
-        evidence = {}
-        for view, sighting in sightings.items():
-            own, texture = VIEW_INDICES[view], self.parts.textures["coarse"][view]
-            evidence[view] = evidence_of(sighting.appearance, texture, points[own], weights[own])
-        if len(evidence) > 1 and min(evidence.values()) + SECOND_VIEW < 0:
+        evidence = {view: self.presence.of_view(each) for view, each in self.evidence(fit, sightings).items()}
+        if len(evidence) > 1 and min(evidence.values()) + self.presence.second_view < 0:
             # One view does not bear the other out, so it has to make its own case, and beyond doubt.
             worse, better = sorted(evidence, key=evidence.__getitem__)
             alone = self.estimate_from({worse: sightings[worse]})
             sure = {view: estimate for view, estimate in alone.items() if estimate.detected.any()}
             return self.estimate_from({better: sightings[better]}) | sure
 
-        estimates = {}
+        estimates, is_chest = {}, self.presence.probability(list(evidence.values()))
         for view, sighting in sightings.items():
             own, extents = VIEW_INDICES[view], self.extents(points, view, sightings)
             confidence = {
-                organ: organ_confidence(list(evidence.values()), extent, sighting.appearance.field)
+                organ: is_chest * reaches_into(extent, sighting.appearance.field)
                 for organ, extent in extents.items()
             }
             outlines = {organ: outline(view, organ, points[own]) for organ in extents}

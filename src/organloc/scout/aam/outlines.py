@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from organloc.reading.scout import Scout, View
+from organloc.core.scout import Scout, View
 from organloc.scout.aam.fitting import CONSTANT_INPUT, Aam
 from organloc.scout.consensus import VIEW_INDICES
-from organloc.scout.landmarks import NAMES, OUTLINES, SCOUT_ORGANS
+from organloc.scout.landmarks import LUNGS, NAMES, OUTLINES, SCOUT_ORGANS
 
 POINTS_PER_SEGMENT = 8
 DOME_RISE = 0.15  # of its width
@@ -23,9 +23,7 @@ def outline(view: View, organ: str, landmarks: np.ndarray) -> np.ndarray:
     # Tangents halve the turn at each point. Scaled by each chord's own length, they never make a loop.
     tangents = chords / lengths + np.roll(chords / lengths, 1, axis=0)
     tangents /= np.maximum(np.linalg.norm(tangents, axis=1, keepdims=True), 1)
-    sharp = np.array(
-        [[organ != "heart" and NAMES[view][index].startswith(LUNG_CORNERS)] for index in indices]
-    )
+    sharp = np.array([[organ in LUNGS and NAMES[view][index].startswith(LUNG_CORNERS)] for index in indices])
     leaving = np.where(sharp, chords, tangents * lengths)
     arriving = np.where(np.roll(sharp, -1, axis=0), chords, np.roll(tangents, -1, axis=0) * lengths)
     t = np.linspace(0, 1, POINTS_PER_SEGMENT, endpoint=False)[:, None, None]

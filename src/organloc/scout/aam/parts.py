@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from organloc.reading.scout import View
+from organloc.core.scout import View
 from organloc.scout.aam.fitting import Aam, Step, Textures
 from organloc.scout.aam.texture import TextureModel
 from organloc.scout.detectors.cascade import Cascade
@@ -26,7 +26,7 @@ class Parts:
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Flat, with names such as ``detectors/ap/0/coarse/splits``."""
-        return dict(_flattened(asdict(self), ""))
+        return dict(_flattened(self, ""))
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Parts:
@@ -37,38 +37,36 @@ class Parts:
             for branch in branches:
                 node = node.setdefault(branch, {})
             node[leaf] = array
-        return cls(
-            {
-                view: [Detector(Cascade(**each["coarse"]), Cascade(**each["fine"])) for each in _listed(node)]
-                for view, node in tree["detectors"].items()
-            },
-            tree["mean"],
-            tree["covariance"],
-            {
-                level: {view: TextureModel(**node) for view, node in by_view.items()}
-                for level, by_view in tree["textures"].items()
-            },
-            {
-                name: Aam(
-                    node["mean"],
-                    node["modes"],
-                    [
-                        Step(str(each["level"]), each["pulls"], each["update"])
-                        for each in _listed(node["steps"])
-                    ],
-                )
-                for name, node in tree["aams"].items()
-            },
-            tree["overhangs"],
-        )
+        return _built(tree)
+
+
+# What model files call the fields of each class, in their order.
+STORED_KEYS: dict[type, tuple[str, ...]] = {
+    Parts: ("detectors", "mean", "covariance", "textures", "aams", "overhangs"),
+    Detector: ("coarse", "fine"),
+    Cascade: ("features", "splits", "votes", "floors"),
+    TextureModel: ("warp", "mean", "modes"),
+    Aam: ("mean", "modes", "steps"),
+    Step: ("level", "pulls", "update"),
+}
 
 
 def _flattened(node: Any, name: str) -> list[tuple[str, np.ndarray]]:
+    if type(node) in STORED_KEYS:
+        node = dict(zip(STORED_KEYS[type(node)], vars(node).values(), strict=True))
     if isinstance(node, dict | list):
         branches = node.items() if isinstance(node, dict) else enumerate(node)
         return [leaf for key, branch in branches for leaf in _flattened(branch, f"{name}/{key}")]
     return [(name[1:], np.asarray(node))]
 
 
-def _listed(node: dict[str, Any]) -> list[Any]:
-    return [node[str(index)] for index in range(len(node))]
+def _built(node: Any) -> Any:
+    if not isinstance(node, dict):
+        return str(node) if node.dtype.kind == "U" else node
+    if "0" in node:
+        return [_built(node[str(index)]) for index in range(len(node))]
+    for kind, keys in STORED_KEYS.items():
+        # Textures are by level of detail, whose names are those of a detector's two cascades.
+        if node.keys() == set(keys) and (kind is not Detector or "splits" in node[keys[0]]):
+            return kind(*(_built(node[key]) for key in keys))
+    return {key: _built(branch) for key, branch in node.items()}

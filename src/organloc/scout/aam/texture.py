@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from organloc.compiled import kernel
+from organloc.core.compiled import kernel
 from organloc.scout.appearance import Appearance
 
 

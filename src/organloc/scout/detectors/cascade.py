@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from organloc.compiled import kernel
+from organloc.core.compiled import kernel
 from organloc.scout.appearance import BANDS
 from organloc.scout.detectors.haar import REACH, IntegralImages, response
 

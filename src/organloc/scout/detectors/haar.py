@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from organloc.compiled import kernel
+from organloc.core.compiled import kernel
 
 REACH = 16  # pixels from a window's centre to its edge
 TAPS = 8  # the corners of two rectangles

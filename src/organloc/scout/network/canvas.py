@@ -4,9 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from organloc.geometry import Box
-from organloc.raster import Raster
-from organloc.reading.scout import Scout
+from organloc.core.scout import Scout
 
 PIXEL = 3.0  # mm
 CELL = 2  # pixels per cell of the network's maps
@@ -32,11 +30,7 @@ class Canvas:
 
     def resampled(self, layer: np.ndarray, scout: Scout) -> np.ndarray:
         """Average ``layer``, which lies on the scout's pixels, over these. It is 0 outside the scout."""
-        spacing = np.array(scout.spacing[::-1])
-        corner = (scout.pixel_of(np.array(self.corner))[::-1] + 0.5) * spacing
-        source = Raster(layer[..., None], Box((0, 0, 0), (*(spacing * layer.shape), 1)))
-        wanted = Box((*corner, 0), (*(corner + np.multiply(self.shape, PIXEL)), 1))
-        return source.resampled(wanted, (*self.shape, 1)).values[..., 0]
+        return scout.resampled(layer, self.corner, self.shape, PIXEL)
 
     def image_of(self, scout: Scout) -> np.ndarray:
         """From about 0 in air to 1 in the densest tissue, and NaN where nothing was imaged."""

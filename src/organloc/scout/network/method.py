@@ -4,15 +4,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from organloc.errors import InputError
+from organloc.core.errors import InputError
+from organloc.core.scout import ACROSS_AXIS, Scout, View
 from organloc.models import StoredModel
 from organloc.models.runtime import open_session
-from organloc.reading.scout import ACROSS_AXIS, Scout, View
 from organloc.scout.boxes import EDGE_TOLERANCE, imaged_extent
 from organloc.scout.consensus import LANDMARK_COUNT, VIEW_INDICES, translations
 from organloc.scout.estimate import ViewEstimate
-from organloc.scout.landmarks import NAMES
-from organloc.scout.network.canvas import BAND, BLOCK, ORGANS, PIXEL, Canvas
+from organloc.scout.landmarks import LUNGS, NAMES
+from organloc.scout.network.canvas import BAND, BLOCK, PIXEL, Canvas
 from organloc.scout.network.decoding import Maps, find_extent, find_landmarks, find_outline
 from organloc.threads import thread_map
 
@@ -42,8 +42,7 @@ class NetworkMethod:
         estimates = {}
         for view in scouts:
             outlines, extents, confidence = {}, {}, {}
-            for organ in self._organs:
-                index = ORGANS.index(organ)
+            for index, organ in enumerate(self._organs):
                 outline = find_outline(maps[view], index)
                 if outline is not None:
                     outlines[organ] = outline
@@ -94,7 +93,7 @@ class NetworkMethod:
 
 def _widen_nearer_lung(extents: dict[str, np.ndarray], outlines: dict[str, np.ndarray], side: int) -> None:
     """From the side, the lung nearer to the tube casts the wider shadow. The network has to guess which."""
-    farther, nearer = ("lung_right", "lung_left")[::side]
+    farther, nearer = LUNGS[::-side]
     if farther in extents and nearer in extents:
         wide, narrow = extents[farther][:, 0].copy(), extents[nearer][:, 0].copy()
         if np.ptp(wide) > np.ptp(narrow) > 0:
@@ -108,7 +107,7 @@ def _steady_lung_floor(extents: dict[str, np.ndarray], recess: float, field: np.
 
     The thin tip of a lung is all but invisible, and the two outputs err differently.
     """
-    lungs = [extents[name] for name in ("lung_left", "lung_right") if name in extents]
+    lungs = [extents[name] for name in LUNGS if name in extents]
     floor = min((extent[0, 1] for extent in lungs), default=field[0, 1])
     if np.isfinite(recess) and floor > field[0, 1] + EDGE_TOLERANCE:
         for extent in lungs:

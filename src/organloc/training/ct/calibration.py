@@ -4,24 +4,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special, stats
 
+from organloc.core.errors import InputError
+from organloc.core.geometry import OUTWARD, SIDES
 from organloc.ct.estimate import Estimate, Method
 from organloc.ct.model import Calibration
-from organloc.errors import InputError
-from organloc.geometry import OUTWARD, SIDES
 from organloc.progress import track
 from organloc.training.ct import variants
 from organloc.training.ct.phantoms import phantom
 from organloc.training.datasets.case import Dataset, LabelledScan, Reference
+from organloc.training.statistics import conformal_bound, logistic_fit
 
-COVERAGE = 0.95
-ASSURANCE = 0.7  # the chance that margins from so few patients do reach COVERAGE on new ones
 FLOOR_SHARE = 0.25  # of the median spread: even the surest wall gets some margin
 CUTS_PER_SCAN = 3
 MOST_SCANS = 100
 ENOUGH_BY_PEOPLE = 40  # boxes; with fewer, model-labelled ones set the margins too
-RIDGE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +56,7 @@ def calibrate(method: Method, held_out: Dataset, *, seed: int = 0) -> Calibratio
         raise InputError(
             "The model found no organ in the validation scans. Train for longer, or on more scans."
         )
-    *weights, bias = _logistic_fit(np.array(evidence), np.array(present)).tolist()
+    *weights, bias = logistic_fit(np.array(evidence), np.array(present)).tolist()
     return Calibration(weights, bias, *conformal_margins(errors))
 
 
@@ -68,9 +65,9 @@ def conformal_margins(errors: Sequence[WallErrors]) -> tuple[float, float]:
     by_people = [error for error in errors if error.by_people]
     errors = by_people if len(by_people) >= ENOUGH_BY_PEOPLE else errors
     floor = max(FLOOR_SHARE * float(np.median([error.spread for error in errors])), 1.0)
-    scores = sorted(max(float((error.shortfall / (floor + error.spread)).max()), 0.0) for error in errors)
-    rank = int(stats.binom.ppf(ASSURANCE, len(scores), COVERAGE))
-    return floor, scores[min(rank, len(scores) - 1)]
+    return floor, conformal_bound(
+        max((error.shortfall / (floor + error.spread)).max(), 0) for error in errors
+    )
 
 
 def _with_negatives(
@@ -86,18 +83,3 @@ def _with_negatives(
     for name in rng.permutation(variants.removable_organs(scan, organs))[:2].tolist():
         yield variants.painted_out(scan, name, organs, rng), [name]
     yield phantom(organs, rng), labelled
-
-
-def _logistic_fit(evidence: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """Weights, then the bias. A light ridge keeps them finite when the classes separate."""
-    mean, scale = evidence.mean(axis=0), evidence.std(axis=0) + 1e-6
-    design = np.column_stack([(evidence - mean) / scale, np.ones(len(evidence))])
-
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = design @ weights
-        value = (np.logaddexp(0, logits) - present * logits).sum() + RIDGE * weights @ weights / 2
-        return value, design.T @ (special.expit(logits) - present) + RIDGE * weights
-
-    fitted = optimize.minimize(loss, np.zeros(design.shape[1]), jac=True, method="L-BFGS-B").x
-    weights = fitted[:-1] / scale
-    return np.append(weights, fitted[-1] - weights @ mean)

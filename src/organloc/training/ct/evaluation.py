@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from organloc.anatomy import PAPER_ORGANS
+from organloc.core.errors import InputError
+from organloc.core.raster import Raster
+from organloc.core.structures import group
 from organloc.ct.localizer import analyse
 from organloc.ct.model import CtModel
-from organloc.errors import InputError
 from organloc.progress import track
-from organloc.raster import Raster
 from organloc.training.ct.calibration import WallErrors, conformal_margins
 from organloc.training.ct.measures import MapMeasures, map_measures, wall_distance
 from organloc.training.ct.train import patient_digest
 from organloc.training.datasets.case import Dataset, LabelledScan, Reference
 
-GROUPS = {"the paper's six": PAPER_ORGANS, "liver, kidneys, spleen": PAPER_ORGANS[:4]}
+GROUPS = {"the paper's six": group("paper"), "liver, kidneys, spleen": group("paper")[:4]}
 LABELLERS = ("people", "model")
 
 
@@ -64,9 +64,7 @@ def outcomes_of(
             continue
         estimate = analysis.estimates[name] if found.box else None
         first_box = estimate and estimate.global_box.intersection(scan.hu.box)
-        mask = (
-            Raster(scan.labels == organs.index(name) + 1, scan.hu.box) if maps and reference.mask_by else None
-        )
+        mask = Raster(scan.mask(organs.index(name)), scan.hu.box) if maps and reference.mask_by else None
         outcomes.append(
             Outcome(
                 case,
@@ -100,7 +98,9 @@ def evaluate_ct(model: CtModel, dataset: Dataset) -> dict[str, Any]:
     return {
         "model": model.description,
         "patients": len(patients),
-        "patients_trained_on": sum(patient_digest(patient) in model.trained_on for patient in patients),
+        "patients_trained_on": sum(
+            patient_digest(patient) in model.stored.metadata["trained_on"] for patient in patients
+        ),
         **summarise(outcomes),
     }
 
@@ -176,10 +176,10 @@ def _by_organ(
     organs = list(dict.fromkeys(o.organ for o in outcomes))
     rows = {organ: row_of([o for o in outcomes if o.organ == organ]) for organ in organs}
     measured = [organ for organ in organs if "mean" in rows[organ]]
-    for group, members in {**GROUPS, "all organs": measured}.items():
+    for title, members in {**GROUPS, "all organs": measured}.items():
         if members and set(members) <= set(measured):
             together = row_of([o for o in outcomes if o.organ in members])
-            rows[group] = {
+            rows[title] = {
                 key: value
                 if isinstance(value, int)
                 else float(np.mean([rows[organ][key] for organ in members]))

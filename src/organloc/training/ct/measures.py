@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from organloc.geometry import SIDES, Box
-from organloc.raster import Raster
+from organloc.core.geometry import SIDES, Box
+from organloc.core.raster import Raster
 from organloc.training.datasets.case import Reference
 
 CONTOUR_LEVEL = 0.5

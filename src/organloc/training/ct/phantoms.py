@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
-from organloc.geometry import Box
-from organloc.raster import Raster
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
 from organloc.reading.working_image import AIR
 from organloc.training.datasets.case import LabelledScan, Reference
 

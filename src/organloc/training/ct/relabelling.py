@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from organloc.core.geometry import SIDES
 from organloc.ct.estimate import Estimate, Method
 from organloc.ct.truncation import cut_walls
-from organloc.geometry import SIDES
 from organloc.progress import track
 from organloc.training.datasets.case import Case, Dataset, LabelledScan, Reference
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from organloc.core.raster import Raster
 from organloc.ct.localizer import analyse
 from organloc.ct.model import CtModel
 from organloc.progress import track
-from organloc.raster import Raster
 from organloc.training.ct import variants
 from organloc.training.ct.evaluation import LABELLERS, Outcome, box_figures, outcomes_of
 from organloc.training.datasets.case import Case, Dataset, LabelledScan
 
 RANDOM_CUTS = 8
 NARROW_FIELD = 220.0  # mm
-UNENHANCED_BLOOD = 70  # HU in the heart
+BLOOD_POOL, UNENHANCED_BLOOD = "heart", 70  # HU
 FLIPS = ((), (2,), (1,), (0, 2), (0, 1))  # upright; upside down and back to front, mirrored and turned
 
 
@@ -64,7 +64,7 @@ def _conditions(
     case: Case, scan: LabelledScan, organs: tuple[str, ...]
 ) -> Iterator[tuple[list[str], LabelledScan]]:
     names = ["as given", "true HU" if case.hu_window is None else "clipped HU"]
-    heart = scan.hu.values[scan.labels == organs.index("heart") + 1] if "heart" in organs else []
+    heart = scan.hu.values[scan.mask(organs.index(BLOOD_POOL))] if BLOOD_POOL in organs else []
     if len(heart) and np.median(heart) < UNENHANCED_BLOOD:
         names.append("unenhanced")
     yield names, scan

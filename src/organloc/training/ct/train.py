@@ -1,15 +1,15 @@
 """Training a CT model by either method, then calibrating it."""
 
 import hashlib
-from dataclasses import asdict, replace
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from organloc.anatomy import match_name
-from organloc.ct.model import METHODS, Calibration
-from organloc.errors import InputError
+from organloc.core.errors import InputError
+from organloc.core.structures import match_name
+from organloc.ct import METHODS
+from organloc.ct.model import Calibration, CtModel
 from organloc.models import StoredModel
-from organloc.models.loading import method_of
 from organloc.training.ct.calibration import calibrate
 from organloc.training.datasets.case import Dataset
 
@@ -37,7 +37,7 @@ def train_ct(
         from organloc.training.ct.forest import train_forest
 
         stored = train_forest(training, seed=seed, search=search)
-        calibration = calibrate(method_of(stored, METHODS), held_out, seed=seed)
+        calibration = calibrate(CtModel(stored).method, held_out, seed=seed)
         if refit:
             stored = train_forest(dataset, seed=seed, search=search)
     else:
@@ -51,7 +51,7 @@ def train_ct(
             training, Effort.default(steps), seed=seed, checkpoints=checkpoints and checkpoints / job
         )
         stored = trainer.train(training)
-        calibration = calibrate(method_of(stored, METHODS), held_out, seed=seed)
+        calibration = calibrate(CtModel(stored).method, held_out, seed=seed)
         if refit:
             stored = trainer.refit(dataset)
     return finished(stored, calibration, dataset if refit else training)
@@ -61,7 +61,7 @@ def finished(stored: StoredModel, calibration: Calibration, trained_on: Dataset)
     """``stored`` with all that a ``CtModel`` needs."""
     patients = sorted({patient_digest(case.patient) for case in trained_on.cases})
     return replace(
-        stored, metadata={**stored.metadata, "calibration": asdict(calibration), "trained_on": patients}
+        stored, metadata={**stored.metadata, "calibration": calibration.to_dict(), "trained_on": patients}
     )
 
 

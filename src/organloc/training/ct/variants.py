@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from organloc.anatomy import REMOVABLE
-from organloc.geometry import OUTWARD, SIDES, Box
-from organloc.raster import Raster
+from organloc.core.geometry import OUTWARD, SIDES, Box
+from organloc.core.raster import Raster
+from organloc.core.structures import structure
 from organloc.training.ct.phantoms import FAT, smooth_noise
 from organloc.training.datasets.case import LabelledScan, Reference
 
@@ -20,6 +20,8 @@ def cropped(scan: LabelledScan, box: Box, organs: tuple[str, ...]) -> LabelledSc
     """The part of ``scan`` within ``box``."""
     hu, labels = scan.hu.cropped(box), scan.labels[scan.hu.grid.slices_of(box)]
     blocks = ndimage.find_objects(labels, len(organs))
+    for _, whole in scan.nested:
+        blocks[whole] = ndimage.find_objects(np.isin(labels, scan.labels_of(whole)).view(np.uint8), 1)[0]
     references = {}
     for name, reference in scan.references.items():
         seen = reference.box and reference.box.intersection(hu.box.grown(-TOUCHING))
@@ -40,7 +42,7 @@ def cropped(scan: LabelledScan, box: Box, organs: tuple[str, ...]) -> LabelledSc
         references[name] = Reference(
             Box.from_walls(np.where(cut, hu.box.walls, walls)), box_by, reference.mask_by, sides
         )
-    return LabelledScan(hu, labels, references)
+    return LabelledScan(hu, labels, references, scan.nested)
 
 
 def cut_at_random(scan: LabelledScan, organs: tuple[str, ...], rng: np.random.Generator) -> LabelledScan:
@@ -70,7 +72,10 @@ def thickened(scan: LabelledScan, thickness: float) -> LabelledScan:
     hu = scan.hu.resampled(scan.hu.box, (*scan.hu.shape[:2], slices))
     nearest = ((np.arange(slices) + 0.5) * scan.hu.shape[2] / slices).astype(int)
     return LabelledScan(
-        Raster(hu.values.round().astype(np.int16), hu.box), scan.labels[..., nearest], scan.references
+        Raster(hu.values.round().astype(np.int16), hu.box),
+        scan.labels[..., nearest],
+        scan.references,
+        scan.nested,
     )
 
 
@@ -78,7 +83,7 @@ def painted_out(
     scan: LabelledScan, name: str, organs: tuple[str, ...], rng: np.random.Generator
 ) -> LabelledScan:
     """``scan`` with fat and something like bowel in the place of one organ, as after surgery."""
-    organ = scan.labels == organs.index(name) + 1
+    organ = scan.mask(organs.index(name))
     hole = organ | ndimage.binary_dilation(organ, np.ones((3, 3, 3))) & (scan.labels == 0)
     filling = (
         FAT
@@ -88,10 +93,12 @@ def painted_out(
     share = ndimage.gaussian_filter(hole.astype(np.float32), 0.5)
     hu = Raster((scan.hu.values * (1 - share) + filling * share).astype(np.int16), scan.hu.box)
     references = {**scan.references, name: replace(scan.references[name], box=None, cut=())}
-    return LabelledScan(hu, np.where(organ, 0, scan.labels).astype(np.uint8), references)
+    return LabelledScan(hu, np.where(organ, 0, scan.labels).astype(np.uint8), references, scan.nested)
 
 
 def removable_organs(scan: LabelledScan, organs: tuple[str, ...]) -> list[str]:
     """The organs that a surgeon might take, and that ``scan`` has a mask to paint out with."""
     labelled = np.bincount(scan.labels.ravel(), minlength=len(organs) + 1)[1:]
-    return [name for name, voxels in zip(organs, labelled, strict=True) if voxels and name in REMOVABLE]
+    return [
+        name for name, voxels in zip(organs, labelled, strict=True) if voxels and structure(name).removable
+    ]

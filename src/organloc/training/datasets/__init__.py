@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from organloc.anatomy import match_name
-from organloc.errors import InputError
-from organloc.files import PathLike
+from organloc.core.errors import InputError
+from organloc.core.files import PathLike
+from organloc.core.structures import match_names
 from organloc.training.datasets.box_table import read_box_table
 from organloc.training.datasets.case import Case, Dataset
 from organloc.training.datasets.listing import Entry, Listing, Split, read_json
@@ -37,8 +37,7 @@ def read_dataset(path: PathLike, organs: str | Iterable[str] | None = None, *, s
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
     if not listing.organs or not listing.entries:
         raise InputError(f"{path} lists no labelled scans.")
-    wanted = [organs] if isinstance(organs, str) else organs or listing.usual_organs or listing.organs
-    names = tuple(dict.fromkeys(match_name(name, listing.organs) for name in wanted))
+    names = match_names(organs, listing.organs) if organs else listing.usual_organs or listing.organs
     if len(names) > MAX_ORGANS:
         raise InputError(f"{path} labels {len(names)} organs. Choose at most {MAX_ORGANS}.")
     entries = [entry for entry in listing.entries if not entry.labels.keys().isdisjoint(names)]

@@ -4,8 +4,8 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
-from organloc.anatomy import canonical_name
-from organloc.errors import InputError
+from organloc.core.errors import InputError
+from organloc.core.structures import canonical_name
 from organloc.training.datasets.listing import (
     Entry,
     Label,

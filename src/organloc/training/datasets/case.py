@@ -6,10 +6,12 @@ from typing import Literal
 
 import numpy as np
 
-from organloc.geometry import Box
-from organloc.raster import Raster
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
 
 Labeller = Literal["people", "model"]
+MODEL_TRUST = 0.4  # the weight in training of a model's label, where one by people has 1
+TRUST = {"people": 1.0, "model": MODEL_TRUST, None: 0.0}
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,24 @@ class Reference:
 @dataclass(frozen=True, eq=False)
 class LabelledScan:
     hu: Raster  # the working image
-    labels: np.ndarray  # uint8, on the same grid: 0, or 1 + the organ's index in Dataset.organs
+    labels: (
+        np.ndarray
+    )  # uint8, on the same grid: 0, or 1 + the index in Dataset.organs of the innermost organ
     references: dict[str, Reference]  # an organ that is left out is unlabelled, not absent
+    nested: tuple[tuple[int, int], ...] = ()  # the indices of a part, such as a lobe, and of its whole
+
+    def members(self, organs: int) -> np.ndarray:
+        """Booleans [label, organ]: whether a voxel with that label is in that organ."""
+        table = np.eye(1 + organs, organs, -1, dtype=bool)
+        for part, whole in self.nested:
+            table[1 + part, whole] = True
+        return table
+
+    def labels_of(self, organ: int) -> list[int]:
+        return [1 + organ, *(1 + part for part, whole in self.nested if whole == organ)]
+
+    def mask(self, organ: int) -> np.ndarray:
+        return np.logical_or.reduce([self.labels == label for label in self.labels_of(organ)])
 
 
 @dataclass(frozen=True, eq=False)

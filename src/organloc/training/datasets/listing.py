@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from organloc.anatomy import canonical_name
-from organloc.errors import InputError
-from organloc.geometry import Box
+from organloc.core.errors import InputError
+from organloc.core.geometry import Box
+from organloc.core.structures import STRUCTURES, canonical_name
 from organloc.training.datasets.case import Labeller
 
 Split = Literal["train", "validation"]
@@ -17,18 +17,6 @@ MAX_LISTING_BYTES = 64 * 2**20
 SPLITS: dict[str, Split] = {"train": "train", "training": "train"}
 SPLITS |= dict.fromkeys(["validation", "val", "valid", "test", "testing"], "validation")
 LABELLERS: dict[str, Labeller] = {"people": "people", "human": "people", "manual": "people", "model": "model"}
-# Organs that data sets label in parts.
-PARTS = {
-    "lung_left": ("lung_upper_lobe_left", "lung_lower_lobe_left"),
-    "lung_right": ("lung_upper_lobe_right", "lung_middle_lobe_right", "lung_lower_lobe_right"),
-    "heart": (
-        "heart_myocardium",
-        "heart_atrium_left",
-        "heart_atrium_right",
-        "heart_ventricle_left",
-        "heart_ventricle_right",
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -71,8 +59,8 @@ def labels_from(masks: Mapping[str, Iterable[Mask]]) -> dict[str, Label]:
     named: dict[str, tuple[Mask, ...]] = {}
     for name, own in masks.items():
         named[canonical_name(name)] = (*named.get(canonical_name(name), ()), *own)
-    for whole, parts in PARTS.items():
-        if whole not in named and all(part in named for part in parts):
+    for whole, parts in ((entry.name, entry.parts) for entry in STRUCTURES.values()):
+        if parts and whole not in named and all(part in named for part in parts):
             named[whole] = tuple(mask for part in parts for mask in named[part])
     return {name: Label(own) for name, own in named.items()}
 

@@ -3,19 +3,21 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
-from organloc.errors import InputError
-from organloc.geometry import OUTWARD, SIDES, Box, VoxelGrid
+from organloc.core.errors import InputError
+from organloc.core.geometry import OUTWARD, SIDES, Box, VoxelGrid
+from organloc.core.volume import Volume
+from organloc.export.cropping import on_grid
 from organloc.reading import open_volume
-from organloc.reading.slabs import for_each_slab, slices_per_slab
-from organloc.reading.volume import Volume
 from organloc.reading.working_image import working_image, working_labels
 from organloc.training.datasets.case import LabelledScan, Reference
 from organloc.training.datasets.listing import Entry, Label
 
-SAME_GRID = 0.5  # mm between the walls of an image and of its labels
+NESTED_SHARE = 0.5  # of a mask, that must lie in another for it to be a part of that
 AT_EDGE = 0.5  # voxels between a stated wall and the edge of the scan
 
 
@@ -23,80 +25,87 @@ def load_entry(entry: Entry, organs: Sequence[str]) -> LabelledScan:
     volume = open_volume(entry.image)
     hu = working_image(volume).hu
     labels = {name: entry.labels[name] for name in organs if name in entry.labels}
-    label_map, outlines = _read_masks(labels, organs, volume)
+    masks = _read_masks(labels, volume)
     references = {}
     for name, label in labels.items():
         mask_by = label.mask_by if label.masks else None
         if label.box_is_stated:
             box, cut = _stated(label, volume.grid, f"{entry.id}: the box of {name}")
-            mask_by = None if box and name not in outlines else mask_by
-        elif label_map and name in outlines:
-            box, cut = _measured(outlines[name], label_map.grid)
+            mask_by = None if box and name not in masks else mask_by
         else:
-            box, cut = None, ()
+            box, cut = _measured(masks[name].ends, volume.grid) if name in masks else (None, ())
         references[name] = Reference(box, label.box_by, mask_by, cut)
-    values = working_labels(label_map).values if label_map else np.zeros(hu.shape, np.uint8)
-    if values.shape != hu.shape:
-        raise InputError(f"The labels of {entry.id} are not on the grid of {entry.image}.")
-    return LabelledScan(hu, values, references)
+    painted, nested = _painted({organs.index(name): mask for name, mask in masks.items()}, volume.grid)
+    values = working_labels(painted).values if masks else np.zeros(hu.shape, np.uint8)
+    return LabelledScan(hu, values, references, nested)
 
 
-def _read_masks(
-    labels: Mapping[str, Label], organs: Sequence[str], image: Volume
-) -> tuple[Volume | None, dict[str, np.ndarray]]:
-    """All masks as one label map, and for each organ that is there, voxels (n, 3) that span it."""
+class _Mask(NamedTuple):
+    """A mask within its bounds on the image's grid, a bit a voxel."""
+
+    block: tuple[slice, ...]
+    bits: np.ndarray
+    size: int
+    ends: np.ndarray  # voxels (n, 3) that span it
+
+    def unpacked(self) -> np.ndarray:
+        return np.unpackbits(self.bits, axis=0, count=self.block[0].stop - self.block[0].start).view(bool)
+
+
+def _read_masks(labels: Mapping[str, Label], image: Volume) -> dict[str, _Mask]:
+    """Those that are not empty. Each file is read once."""
     files: dict[Path, dict[str, list[int | None]]] = defaultdict(lambda: defaultdict(list))
-    # An organ is painted before its parts, so that they stay visible.
-    for name, label in sorted(labels.items(), key=lambda item: -len(item[1].masks)):
+    for name, label in labels.items():
         for mask in label.masks:
             files[mask.path][name].append(mask.value)
-    merged = None
-    outlines: dict[str, list[np.ndarray]] = defaultdict(list)
+    pieces: dict[str, list[tuple[tuple[slice, ...], np.ndarray]]] = defaultdict(list)
     for path, values in files.items():
-        volume = open_volume(path)
-        merged = merged or Volume(np.zeros(volume.grid.shape, np.uint8, order="F"), volume.grid)
-        _check_grid(volume, image, merged.grid)
-        for name, ends in _paint(volume, values, organs, merged.voxels.T):
-            outlines[name].append(ends)
-    return merged, {name: np.concatenate(ends) for name, ends in outlines.items()}
-
-
-def _paint(
-    volume: Volume, values: Mapping[str, list[int | None]], organs: Sequence[str], stack: np.ndarray
-) -> list[tuple[str, np.ndarray]]:
-    """Paint organs into ``stack[k, j, i]``. Returns the (i, j, k) of both ends of each of their rows."""
-    slabs, outlines = volume.nearest_slabs(), []
-    stack = stack.T.transpose(slabs.axes)
-    step = slices_per_slab(slabs, volume.grid.shape)
-
-    def paint(number: int, slab: np.ndarray) -> None:
-        slices, rows = np.nonzero(slab.any(axis=2))  # most rows are empty
-        lines, slices = slab[slices, rows], slices + number * step
-        lines = np.rint(lines) if lines.dtype.kind == "f" else lines
+        voxels = on_grid(open_volume(path), image.grid).voxels
+        voxels = np.rint(voxels).astype(np.int32) if voxels.dtype.kind in "fb" else voxels
+        if any(None in own for own in values.values()):
+            voxels = (voxels > 0).view(np.uint8)
+        largest = max(value or 1 for own in values.values() for value in own)
+        blocks = ndimage.find_objects(voxels.T, largest)  # along the memory of most files
         for name, own in values.items():
-            inside = np.logical_or.reduce([lines > 0 if value is None else lines == value for value in own])
-            hit = np.flatnonzero(inside.any(axis=1))
-            if len(hit):
-                inside, where = inside[hit], (slices[hit], rows[hit])
-                stack[where] = np.where(inside, np.uint8(organs.index(name) + 1), stack[where])
-                for end in (inside.argmax(axis=1), inside.shape[1] - 1 - inside[:, ::-1].argmax(axis=1)):
-                    outlines.append((name, np.column_stack([*where, end])[:, np.argsort(slabs.axes)]))
-
-    for_each_slab(paint, slabs, np.split(np.arange(len(stack)), range(step, len(stack), step)))
-    return outlines
+            for value in (1 if value is None else value for value in own):
+                if block := value > 0 and blocks[value - 1]:
+                    pieces[name].append((block[::-1], voxels[block[::-1]] == value))
+    return {name: _joined(own) for name, own in pieces.items()}
 
 
-def _check_grid(labels: Volume, image: Volume, first: VoxelGrid) -> None:
-    """Labels may order or flip their axes otherwise than the image, but not otherwise than each other."""
-    grid = labels.grid
-    apart = np.abs(grid.box.walls - image.grid.box.walls).max()
-    if sorted(grid.shape) != sorted(image.grid.shape) or apart > SAME_GRID:
-        raise InputError(
-            f"{labels.name} is not on the grid of {image.name}: their shapes are {grid.shape} and "
-            f"{image.grid.shape}, and their edges up to {apart:.1f} mm apart. Resample the labels to it."
-        )
-    if grid.shape != first.shape or not np.allclose(grid.affine, first.affine, atol=0.05):
-        raise InputError(f"{labels.name} orders its axes otherwise than the other masks of {image.name}.")
+def _joined(pieces: list[tuple[tuple[slice, ...], np.ndarray]]) -> _Mask:
+    start = np.min([[part.start for part in block] for block, _ in pieces], axis=0)
+    stop = np.max([[part.stop for part in block] for block, _ in pieces], axis=0)
+    mask = np.zeros(stop - start, bool, order="F")
+    for block, inside in pieces:
+        mask[
+            tuple(slice(part.start - low, part.stop - low) for part, low in zip(block, start, strict=True))
+        ] |= inside
+    rows = np.nonzero(mask.any(axis=0))
+    ends = [
+        np.column_stack([i, *rows])
+        for i in (mask.argmax(axis=0)[rows], len(mask) - 1 - mask[::-1].argmax(axis=0)[rows])
+    ]
+    return _Mask(
+        tuple(map(slice, start, stop)),
+        np.packbits(mask, axis=0),
+        int(mask.sum()),
+        np.concatenate(ends) + start,
+    )
+
+
+def _painted(masks: Mapping[int, _Mask], grid: VoxelGrid) -> tuple[Volume, tuple[tuple[int, int], ...]]:
+    """One label map, with the smaller masks over the larger, and which of them lie inside which."""
+    voxels = np.zeros(grid.shape, np.uint8, order="F")
+    nested: list[tuple[int, int]] = []
+    for organ, mask in sorted(masks.items(), key=lambda item: -item[1].size):
+        inside = mask.unpacked()
+        beneath = np.bincount(voxels[mask.block][inside], minlength=2)[1:]
+        if beneath.max() > NESTED_SHARE * mask.size:
+            whole = int(beneath.argmax())
+            nested += [(organ, whole), *((organ, outer) for inner, outer in nested if inner == whole)]
+        voxels[mask.block][inside] = organ + 1
+    return Volume(voxels, grid), tuple(nested)
 
 
 def _measured(voxels: np.ndarray, grid: VoxelGrid) -> tuple[Box, tuple[str, ...]]:

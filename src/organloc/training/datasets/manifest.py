@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from organloc.anatomy import canonical_name
-from organloc.errors import InputError
-from organloc.geometry import LPS_TO_RAS, SIDES, Box
+from organloc.core.errors import InputError
+from organloc.core.geometry import LPS_TO_RAS, SIDES, Box
+from organloc.core.structures import canonical_name
 from organloc.training.datasets.listing import (
     Entry,
     Label,

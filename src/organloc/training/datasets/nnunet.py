@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from organloc.anatomy import canonical_name
-from organloc.errors import InputError
-from organloc.reading import is_volume_file
+from organloc.core.errors import InputError
+from organloc.core.formats import is_volume_file
+from organloc.core.structures import canonical_name
 from organloc.training.datasets.listing import (
     Entry,
     Listing,

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from organloc.errors import InputError
+from organloc.core.errors import InputError
 from organloc.training.datasets.listing import read_listing_file
 
 DELIMITERS = ",;\t|"

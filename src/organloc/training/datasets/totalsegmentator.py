@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from organloc.anatomy import ORGANS
+from organloc.core.structures import usual_among
 from organloc.training.datasets.listing import Entry, Listing, Mask, labels_from, organs_in, split_named
 from organloc.training.datasets.tables import read_table
 
@@ -29,7 +29,4 @@ def read_totalsegmentator(folder: Path) -> Listing:
         entries.append(Entry(scan.name, image, labels, patient, split))
     organs = organs_in(entries)
     # The public set has over a hundred structures; a user's own few are all wanted.
-    usual = tuple(name for name in ORGANS if name in organs)
-    return Listing(
-        organs, entries, usual if len(usual) == len(ORGANS) or len(organs) > 2 * len(ORGANS) else ()
-    )
+    return Listing(organs, entries, usual_among(organs))

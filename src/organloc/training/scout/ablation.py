@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from organloc.reading.scout import View
+from organloc.core.scout import View
 from organloc.scout.aam.method import AamMethod, Sighting
 from organloc.scout.boxes import imaged_extent
 from organloc.scout.consensus import VIEW_INDICES

@@ -1,13 +1,12 @@
 """The margins that turn a box into a safe box, measured on patients that training did not see."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
-from organloc.geometry import OUTWARD
+from organloc.core.geometry import OUTWARD
 from organloc.models import StoredModel
 from organloc.progress import track
 from organloc.scout.boxes import views_key
@@ -15,15 +14,15 @@ from organloc.scout.localizer import UNCALIBRATED_MARGIN, analyse
 from organloc.scout.model import ScoutModel
 from organloc.scout.result import ScoutResult
 from organloc.training.scout.pair import LabelledPair
+from organloc.training.statistics import conformal_bound
 
-COVERAGE = 0.95
 FEWEST_BOXES = 20  # with fewer, a 95th percentile means nothing, and the default margin stays
 LEAST_SPREAD = 1.0  # mm
 
 
 def calibrated(stored: StoredModel, held_out: Iterable[LabelledPair]) -> StoredModel:
     """``stored`` with margins for both views, and for each alone."""
-    model = ScoutModel.of(stored)
+    model = ScoutModel(stored)
     results = []
     for pair in track([pair for pair in held_out if pair.boxes], "Calibrating margins"):
         scouts = {view: each.scout for view, each in pair.views.items()}
@@ -71,6 +70,5 @@ def safe_margins(shortfalls: np.ndarray) -> np.ndarray:
     walls = np.ma.masked_invalid(shortfalls)
     middle = np.ma.median(walls, axis=0)
     spread = np.ma.maximum(np.ma.abs(walls - middle).mean(axis=0), LEAST_SPREAD)
-    worst = np.sort(((walls - middle) / spread).max(axis=(1, 2)).compressed())
-    rank = min(len(worst), math.ceil(COVERAGE * (len(worst) + 1)))  # the rank that holds for a new patient
-    return np.ma.maximum(middle + worst[rank - 1] * spread, 0).filled(UNCALIBRATED_MARGIN)
+    factor = conformal_bound(((walls - middle) / spread).max(axis=(1, 2)).compressed())
+    return np.ma.maximum(middle + factor * spread, 0).filled(UNCALIBRATED_MARGIN)

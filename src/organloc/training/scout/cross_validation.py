@@ -1,10 +1,9 @@
 """Cross-validation of the paper's method over patients, with its ablation."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import cast
 
-from organloc.errors import InputError
+from organloc.core.errors import InputError
 from organloc.progress import track
 from organloc.scout.aam.method import AamMethod
 from organloc.scout.localizer import result_of
@@ -42,7 +41,7 @@ def cross_validate_pairs(
     ablation, runs = Ablation(), []
     for fold, pairs in enumerate(tests):
         others = [pair for other, each in enumerate(training) if other != fold for pair in each]
-        model = ScoutModel.of(train_aam(others, seed=seed))
+        model = ScoutModel(train_aam(others, seed=seed))
         method = cast(AamMethod, model.method)
         for pair in track(pairs, f"Evaluating fold {fold + 1}"):
             scouts = {view: each.scout for view, each in pair.views.items()}
@@ -59,7 +58,7 @@ def cross_validate_pairs(
         for fold in range(len(tests))
     ]
     outcomes = [
-        outcome_of(pair, result_of(estimates, replace(model, margins=margins[fold]), result.scouts))
+        outcome_of(pair, result_of(estimates, model.with_margins(margins[fold]), result.scouts))
         for fold, model, pair, estimates, result in runs
     ]
     return Evaluation(outcomes, ablation.tables())

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from organloc.errors import InputError
-from organloc.files import PathLike
+from organloc.core.errors import InputError
+from organloc.core.files import PathLike
 from organloc.training.datasets import read_dataset
 from organloc.training.datasets.case import Dataset
 from organloc.training.scout.marked import markup_files, read_marked

@@ -7,23 +7,16 @@ from typing import Any, get_args
 
 import numpy as np
 
+from organloc.core.protocols import load_protocols
+from organloc.core.results import Status
 from organloc.progress import track
-from organloc.results import Status
-from organloc.scout.localizer import LUNGS, VIEW_NAMES, analyse
+from organloc.scout.landmarks import LUNGS
+from organloc.scout.localizer import VIEW_NAMES, analyse
 from organloc.scout.model import ScoutModel
 from organloc.scout.result import ScoutResult
 from organloc.training.scout import measures
 from organloc.training.scout.pair import LabelledPair
-
-PLAN_TARGETS = {"chest": LUNGS, "cardiac": ("heart",)}
-Cell = str | int | float | None
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: list[str]
-    rows: list[list[Cell]]  # each starts with its name
+from organloc.training.tables import Cell, Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,8 +107,8 @@ def outcome_of(pair: LabelledPair, result: ScoutResult) -> Outcome:
     figures["safe box holds its organ, %"] = np.array(
         [measures.held(pair, result, organ) for organ in result]
     )
-    for name, organs in PLAN_TARGETS.items():
-        plan = result.plans.get(name)
+    for name, protocol in load_protocols().items():
+        plan, organs = result.plans.get(name), protocol.organs
         if (
             name in result.plans
             and set(organs) <= set(result)

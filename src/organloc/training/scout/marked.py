@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from organloc.errors import InputError
+from organloc.core.errors import InputError
 from organloc.progress import track
 from organloc.reading.dicom_scouts import read_scouts
 from organloc.scout.boxes import imaged_extent, inside

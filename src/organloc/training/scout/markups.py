@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from organloc.anatomy import canonical_name, match_name
-from organloc.errors import InputError
-from organloc.reading.scout import ACROSS_AXIS, View
+from organloc.core.errors import InputError
+from organloc.core.scout import ACROSS_AXIS, View
+from organloc.core.structures import canonical_name, match_name
 from organloc.scout.landmarks import NAMES
 
 VIEW_WORDS: dict[str, View] = {

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from organloc.geometry import OUTWARD, Box
-from organloc.reading.scout import ACROSS_AXIS, View
-from organloc.results import Status
+from organloc.core.geometry import OUTWARD, Box
+from organloc.core.results import Status
+from organloc.core.scout import ACROSS_AXIS, View
 from organloc.scout.boxes import imaged_extent, inside
 from organloc.scout.localizer import LUNGS
 from organloc.scout.result import ScoutResult

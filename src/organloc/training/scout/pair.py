@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from organloc.geometry import Box
-from organloc.reading.scout import Scout, View
+from organloc.core.geometry import Box
+from organloc.core.scout import Scout, View
 
 
 @dataclass(frozen=True, eq=False)

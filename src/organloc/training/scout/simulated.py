@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from organloc.geometry import Box
+from organloc.core.geometry import Box
+from organloc.core.scout import View
 from organloc.progress import track
-from organloc.reading.scout import View
 from organloc.threads import thread_count, thread_map
 from organloc.training.datasets.case import Dataset
 from organloc.training.scout.pair import LabelledPair

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from organloc.anatomy import match_name
+from organloc.core.structures import match_name
 from organloc.models import StoredModel
-from organloc.scout.model import METHODS
+from organloc.scout import METHODS
 from organloc.training.ct.train import patient_digest
 from organloc.training.scout.calibration import FEWEST_BOXES, calibrated
 from organloc.training.scout.data import TEST_PAIRS_PER_CASE, ScoutData
@@ -26,6 +26,8 @@ def train_scout(
 
 
 def _train_aam(data: ScoutData, seed: int) -> StoredModel:
+    from organloc.scout.aam.method import AamMethod
+    from organloc.training.scout.aam.presence import fitted_presence
     from organloc.training.scout.aam.train import train_aam
 
     folds = data.folds(CALIBRATION_FOLDS)
@@ -36,12 +38,12 @@ def _train_aam(data: ScoutData, seed: int) -> StoredModel:
     ]
     model = train_aam([pair for fold in pairs for pair in fold], seed=seed)
     if not _can_calibrate(held_out):
-        return model
-    # Patients are scarce and training is quick, so the margins are those of a twin that saw fewer of them.
-    twin = calibrated(
-        train_aam([pair for fold in pairs[1:] for pair in fold], seed=seed), held_out.test_pairs()
-    )
-    return replace(model, metadata=model.metadata | {"margins": twin.metadata["margins"]})
+        presence = fitted_presence(AamMethod(model), [pair for fold in pairs for pair in fold], seed)
+        return replace(model, metadata=model.metadata | {"presence": presence})
+    # Patients are scarce and training is quick, so the calibration is that of a twin that saw fewer of them.
+    twin, unseen = train_aam([pair for fold in pairs[1:] for pair in fold], seed=seed), held_out.test_pairs()
+    twin.metadata["presence"] = fitted_presence(AamMethod(twin), unseen, seed)
+    return replace(model, metadata=calibrated(twin, unseen).metadata)
 
 
 def _train_network(data: ScoutData, minutes: float | None, seed: int) -> tuple[StoredModel, ScoutData]:

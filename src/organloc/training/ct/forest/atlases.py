@@ -4,8 +4,8 @@ import heapq
 
 import numpy as np
 
-from organloc.geometry import Box
-from organloc.raster import Raster
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
 from organloc.training.datasets.case import LabelledScan
 
 ATLAS_SHAPE = (24, 24, 24)
@@ -62,7 +62,7 @@ def organ_mask(scan: LabelledScan, name: str, number: int) -> Raster | None:
     if not (reference and reference.box and reference.mask_by):
         return None
     labels = Raster(scan.labels, scan.hu.box).cropped(reference.box)
-    mask = Raster(labels.values == number + 1, labels.box)
+    mask = Raster(np.isin(labels.values, scan.labels_of(number)), labels.box)
     if not mask.values.any():
         return None
     spans = [np.flatnonzero(mask.values.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from organloc.compiled import kernel
+from organloc.core.compiled import kernel
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
 from organloc.ct.forest.tissue import HU_RANGE, shades_of, smoothed
-from organloc.geometry import Box
-from organloc.raster import Raster
 from organloc.reading.working_image import AIR, DENSEST
 from organloc.training.datasets.case import LabelledScan
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from organloc.compiled import kernel
+from organloc.core.compiled import kernel
 
 MOST_JUDGES = 1500  # the voxels of a node that choose its split; more would choose the same
 PAIR_SHIFT = 0.25  # of the patches: how far apart in their order, and so in scale, the two of a feature lie

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from organloc.compiled import kernel
+from organloc.core.compiled import kernel
 
 GUESS_WEIGHT, GUESS_VARIANCE = 0.02, 30.0**2  # of a wall that the scan does not show; mm²
 FAR_WEIGHT = 1e-4  # of a voxel that only learns that it is not in the organ

@@ -5,9 +5,9 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from organloc.core.errors import InputError
 from organloc.ct.forest.features import Probes
 from organloc.ct.forest.settings import StepSettings
-from organloc.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from organloc.core.errors import InputError
 from organloc.ct.forest.cascade import ForestMethod
 from organloc.ct.forest.settings import Settings
-from organloc.errors import InputError
 from organloc.models import StoredModel
 from organloc.progress import track
 from organloc.training.ct.measures import wall_distance

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from organloc.anatomy import REMOVABLE
+from organloc.core.geometry import Box
+from organloc.core.structures import structure
 from organloc.ct.forest.voters import is_within, strayed, values_at
-from organloc.geometry import Box
 from organloc.training.ct.forest.atlases import ellipsoid, organ_mask
 from organloc.training.ct.forest.augmentation import Warp
 from organloc.training.datasets.case import LabelledScan
@@ -33,7 +33,7 @@ class OrganShape:
         mask = organ_mask(scan, name, number)
         self.mask = mask or ellipsoid(self.box)
         self._points = self.mask.box.min + (np.argwhere(self.mask.values) + 0.5) * self.mask.spacing
-        self.is_removable = bool(mask) and name in REMOVABLE
+        self.is_removable = bool(mask) and structure(name).removable
 
         depths = np.abs(self._points[:, None] - self.box.walls).reshape(-1, 6)
         self._tips = [self._points[depths[:, wall] < TIP_DEPTH] for wall in np.flatnonzero(is_known)]

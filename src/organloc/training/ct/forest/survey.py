@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from organloc.errors import InputError
+from organloc.core.errors import InputError
 from organloc.progress import track
 from organloc.training.ct.forest.atlases import AtlasBuilder, organ_mask
 from organloc.training.ct.forest.walls import completed, cut_sides, own_walls
-from organloc.training.datasets.case import Dataset
+from organloc.training.datasets.case import TRUST, Dataset
 
-TRUST = {"people": 1.0, "model": 0.4}
 ABSENT_WORTH = 0.1  # of a scan without the organ, beside one with all its walls
 CUT_MASK_WEIGHT = 1e-3  # they count only if no scan shows the organ whole
 

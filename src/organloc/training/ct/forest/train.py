@@ -1,6 +1,6 @@
 """Training the whole cascade."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -56,7 +56,9 @@ def _train(dataset: Dataset, settings: Settings, *, seed: int) -> StoredModel:
             arrays |= forest.to_arrays(f"local{organ}")
 
     arrays["appearances"] = np.zeros((len(found.organs), APPEARANCE_LENGTH))
-    stored = StoredModel("ct", "forest", {"organs": list(found.organs), "settings": asdict(settings)}, arrays)
+    stored = StoredModel(
+        "ct", "forest", {"organs": list(found.organs), "settings": settings.to_dict()}, arrays
+    )
     appearances = _typical_appearances(ForestMethod(stored), dataset, found, seed)
     return replace(stored, arrays={**arrays, "appearances": appearances})
 

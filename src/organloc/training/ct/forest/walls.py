@@ -5,7 +5,7 @@ Arrays of walls have the shape (cases, organs, 2, 3).
 
 import numpy as np
 
-from organloc.geometry import OUTWARD, SIDES
+from organloc.core.geometry import OUTWARD, SIDES
 from organloc.training.datasets.case import Reference
 
 MOSTLY_SHOWN = 0.75  # of its usual length, from which a cut organ is taken to show its full width

@@ -5,23 +5,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from organloc.core.structures import structure
 from organloc.training.ct.network.placement import Placement
 from organloc.training.ct.network.pool import ScanPool
 
 ENHANCING = -30  # HU: fat and gas inside an organ's label take up no contrast
 MUSCLE = 45.0
-# From unenhanced or fatty to the brightest phase, in HU.
-ORGAN_HU = {
-    "liver": (10, 150),
-    "kidney_left": (25, 230),
-    "kidney_right": (25, 230),
-    "spleen": (35, 170),
-    "gallbladder": (-5, 45),
-    "stomach": (5, 220),
-    "pancreas": (15, 140),
-    "heart": (35, 220),
-    "urinary_bladder": (0, 260),
-}
 
 
 def per_sample(pool: ScanPool, values: np.ndarray) -> Tensor:
@@ -43,7 +32,7 @@ def smooth_field(count: int, shape: tuple[int, ...], knots: int, device: torch.d
 def organ_shifts(pool: ScanPool, place: Placement, rng: np.random.Generator) -> Tensor:
     """HU to add to each label of each sample, (batch, 1 + organs)."""
     mean = pool.mean_hu[place.scan]
-    low, high = np.array([ORGAN_HU.get(name, (np.nan, np.nan)) for name in pool.organs]).T
+    low, high = np.array([structure(name).hu for name in pool.organs]).T
     shifts = np.nan_to_num(low + (high - low) * rng.random(mean.shape) ** 1.5 - mean)
     # A shift draws the label's own outline into the image, so most organs go without.
     shifts *= rng.random(mean.shape) * (rng.random(mean.shape) < 0.6) * (rng.random((len(mean), 1)) < 0.5)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from organloc.files import written_whole
+from organloc.core.files import written_whole
 from organloc.progress import track
 
 CHECKPOINT_STEPS = 100

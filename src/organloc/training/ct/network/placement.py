@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from organloc.anatomy import REMOVABLE
+from organloc.core.geometry import OUTWARD
+from organloc.core.structures import structure
 from organloc.ct.network.views import GLOBAL_SPACING, crop_size
-from organloc.geometry import OUTWARD
 from organloc.training.ct.network.pool import ScanPool
 
 GLOBAL_SHAPE = (52, 44, 52)
@@ -139,7 +139,9 @@ def _edges_near(walls: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _removed(pool: ScanPool, scan: np.ndarray, organ: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    removable = np.isin(pool.organs, REMOVABLE)[organ] & (pool.mask_trust[scan, organ] > 0)
+    removable = np.array([structure(name).removable for name in pool.organs])[organ] & (
+        pool.mask_trust[scan, organ] > 0
+    )
     return np.where(wanted & removable, organ, -1)
 
 

@@ -7,16 +7,15 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from organloc.anatomy import REMOVABLE
-from organloc.geometry import SIDES
+from organloc.core.geometry import SIDES
+from organloc.core.structures import structure
 from organloc.training.ct.phantoms import phantom
-from organloc.training.datasets.case import Dataset, LabelledScan, Reference
+from organloc.training.datasets.case import TRUST, Dataset, LabelledScan, Reference
 
 POOL_VOXELS = 400_000_000  # held at once; a larger data set is drawn from afresh every POOL_STEPS
 POOL_STEPS = 250
 PHANTOM_SHARE = 0.15
 HU_OFFSET = 1024
-MODEL_TRUST = 0.4  # the weight of a model's label, where one by people has 1
 
 
 class ScanPool:
@@ -51,9 +50,8 @@ class ScanPool:
         self.present = ~np.isnan(self.walls[..., 0, 0])
 
     def _record(self, row: int, column: int, scan: LabelledScan, reference: Reference) -> None:
-        trust = {"people": 1.0, "model": MODEL_TRUST, None: 0.0}
-        self.box_trust[row, column] = trust[reference.box_by]
-        self.mask_trust[row, column] = trust[reference.mask_by if reference.box else reference.box_by]
+        self.box_trust[row, column] = TRUST[reference.box_by]
+        self.mask_trust[row, column] = TRUST[reference.mask_by if reference.box else reference.box_by]
         if reference.box is not None:
             self.walls[row, column] = reference.box.walls - scan.hu.box.min
             self.cut[row, column] = np.isin(SIDES, reference.cut)
@@ -112,7 +110,7 @@ def _packed(scan: LabelledScan, organs: tuple[str, ...], blur: float) -> np.ndar
         sigma = np.sqrt(np.maximum((blur / scan.hu.spacing) ** 2 - 2, 0) / 12)
         hu = ndimage.gaussian_filter(hu.astype(np.float32), sigma, truncate=2.5)
     removable = np.array(
-        [0] + [label * (name in REMOVABLE) for label, name in enumerate(organs, 1)], np.uint8
+        [0] + [label * structure(name).removable for label, name in enumerate(organs, 1)], np.uint8
     )
     halo = np.where(scan.labels, scan.labels, ndimage.maximum_filter(removable[scan.labels], 3))
     return (

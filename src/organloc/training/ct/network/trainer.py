@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from organloc.core.errors import InputError
 from organloc.ct.network import NetworkMethod
 from organloc.ct.network.views import GLOBAL_SPACING
-from organloc.errors import InputError
 from organloc.models import StoredModel
 from organloc.progress import track
 from organloc.training.ct.network import steps

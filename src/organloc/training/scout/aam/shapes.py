@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from organloc.reading.scout import View
+from organloc.core.scout import View
 from organloc.scout.consensus import ANYWHERE, LANDMARK_COUNT, VIEW_INDICES, translations
 
 ROUNDS = 12

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from organloc.reading.scout import View
+from organloc.core.scout import View
 from organloc.scout.aam.fitting import MODELS, Aam, Step, Textures
 from organloc.scout.aam.texture import TextureModel, sample_texture
 from organloc.scout.appearance import BANDS, Appearance

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from organloc.errors import InputError
+from organloc.core.errors import InputError
+from organloc.core.scout import View
 from organloc.models import StoredModel
 from organloc.progress import track
-from organloc.reading.scout import View
 from organloc.scout.aam.fitting import MODELS, Aam
 from organloc.scout.aam.outlines import landmark_bounds, overhang_inputs
 from organloc.scout.aam.parts import Parts

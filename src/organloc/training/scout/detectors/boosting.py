@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from organloc.compiled import kernel
+from organloc.core.compiled import kernel
 from organloc.scout.appearance import BANDS
 from organloc.scout.detectors.cascade import Cascade
 from organloc.scout.detectors.haar import IntegralImages

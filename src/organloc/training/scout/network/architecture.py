@@ -11,6 +11,7 @@ from organloc.scout.network.canvas import BAND, ORGANS
 
 LANDMARKS = max(map(len, NAMES.values()))  # the lateral view uses the first 13 maps
 WALLS = 2 * len(ORGANS)  # along each axis
+MAPS = [LANDMARKS, WALLS, WALLS, len(ORGANS)]
 FINE, MIDDLE, COARSE, DEEPEST = 32, 56, 96, 160  # channels at 6, 12, 24 and 48 mm
 NEIGHBOURHOOD = 15  # pixels, over which contrast is levelled
 
@@ -109,7 +110,7 @@ class Decoder(nn.Module):
         self.to_middle, self.middle = Conv(COARSE, MIDDLE, (1, 1)), _block(MIDDLE)
         self.to_fine, self.fine = Conv(MIDDLE, 48, (1, 1)), Conv(FINE, 48, (1, 1))
         self.last = Conv(48, 48)
-        self.maps = nn.Conv2d(48, 56, 1)  # a few more than are used: GPUs want a multiple of 8
+        self.maps = nn.Conv2d(48, -(-sum(MAPS) // 8) * 8, 1)  # GPUs want a multiple of 8
         nn.init.constant_(self.maps.bias[: LANDMARKS + 2 * WALLS], -9.0)  # type: ignore[index]
 
     def forward(self, fine: Tensor, middle: Tensor, coarse: Tensor, bands: Tensor, partner: Tensor) -> Logits:
@@ -117,7 +118,7 @@ class Decoder(nn.Module):
         coarse = self.coarse(coarse + self.along_z(torch.cat([bands, partner], dim=1)).to(coarse.dtype))
         middle = self.middle(middle + _doubled(self.to_middle(coarse)))
         maps = self.maps(self.last(self.fine(fine) + _doubled(self.to_fine(middle)))).float()
-        landmarks, sides, ends, masks, _ = maps.split([LANDMARKS, WALLS, WALLS, len(ORGANS), 5], dim=1)
+        landmarks, sides, ends, masks = maps[:, : sum(MAPS)].split(MAPS, dim=1)
         presence = self.presence(coarse).float().amax(dim=(2, 3))
         return Logits(landmarks, sides.amax(dim=2), ends.amax(dim=3), masks, presence)
 

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from threadpoolctl import threadpool_limits
 
-from organloc.reading.scout import ACROSS_AXIS, View
+from organloc.core.scout import ACROSS_AXIS, View
 from organloc.scout.boxes import imaged_extent
 from organloc.scout.consensus import LANDMARK_COUNT, VIEW_INDICES
 from organloc.scout.landmarks import NAMES, OUTLINES, SCOUT_ORGANS

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from organloc.errors import InputError
+from organloc.core.errors import InputError
 from organloc.models import StoredModel
 from organloc.progress import track
 from organloc.scout.landmarks import SCOUT_ORGANS

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from organloc.geometry import Box
-from organloc.raster import Raster
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
 from organloc.training.datasets.case import Case, LabelledScan, Reference
 from organloc.training.scout.simulation import structures
 from organloc.training.scout.simulation.parts import CHEST_ORGANS, LUNGS, ORGAN_PARTS, VOXEL, Part
@@ -89,7 +89,7 @@ def _resampled_parts(scan: LabelledScan, organs: tuple[str, ...], target: Raster
     parts = np.zeros(target.shape, np.uint8)
     for part in ORGAN_PARTS:
         if part.name in organs:
-            mask = Raster(scan.labels == 1 + organs.index(part.name), scan.hu.box)
+            mask = Raster(scan.mask(organs.index(part.name)), scan.hu.box)
             parts[structures.main_pieces(mask.resampled(target.box, target.shape).values >= 0.5)] = part
     return parts
 

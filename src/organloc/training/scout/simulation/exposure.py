@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from organloc.geometry import Box
-from organloc.raster import Raster
-from organloc.reading.scout import ACROSS_AXIS, Scout, View
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
+from organloc.core.scout import ACROSS_AXIS, Scout, View
 from organloc.scout.projection import Fan
 from organloc.training.scout.pair import LabelledView
 from organloc.training.scout.simulation import appearance

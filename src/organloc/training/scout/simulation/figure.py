@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from organloc.compiled import kernel
-from organloc.geometry import Box
-from organloc.raster import Raster
+from organloc.core.compiled import kernel
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
 from organloc.training.scout.simulation.parts import VOXEL, Part
 
 Warp = Callable[[np.ndarray], np.ndarray]  # maps points (..., 3) here to points in a source

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from organloc.reading.scout import View
+from organloc.core.scout import View
 from organloc.scout.landmarks import NAMES
 from organloc.training.scout.simulation.parts import Part
 from organloc.training.scout.simulation.silhouette import HIGH, LOW, UNKNOWN, Silhouette, soft_extreme

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-from organloc.geometry import Box
+from organloc.core.geometry import Box
 from organloc.training.scout.simulation.figure import Warp
 
 

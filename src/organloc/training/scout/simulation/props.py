@@ -5,7 +5,7 @@ Lengths are in mm and densities relative to water.
 
 import numpy as np
 
-from organloc.geometry import Box
+from organloc.core.geometry import Box
 from organloc.training.scout.simulation.figure import Figure
 from organloc.training.scout.simulation.parts import Part
 

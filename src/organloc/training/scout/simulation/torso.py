@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from organloc.geometry import Box
-from organloc.raster import Raster
+from organloc.core.geometry import Box
+from organloc.core.raster import Raster
 from organloc.training.scout.simulation import props
 from organloc.training.scout.simulation.body import AIR, Body, bounds
 from organloc.training.scout.simulation.figure import Figure

@@ -1,0 +1,1 @@
+"""The types and tables that every other package builds on."""

@@ -1,0 +1,1 @@
+"""All DICOM: series in, from files, archives or memory; data sets out."""

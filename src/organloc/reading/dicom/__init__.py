@@ -1,1 +1,0 @@
-"""DICOM series, from files to voxels."""
