@@ -26,7 +26,7 @@ def organ_list(result, findings):
 
 def test_a_new_reader_and_a_new_export_reach_the_command(run, monkeypatch, tmp_path):
     monkeypatch.setitem(READERS, "npz", Reader(f"{__name__}:open_npz", (".npz",)))
-    monkeypatch.setitem(EXPORTS, "list", Export(f"{__name__}:organ_list"))
+    monkeypatch.setitem(EXPORTS, "list", Export(f"{__name__}:organ_list", "organs.txt"))
     voxels, grid = torso()
     np.savez("ct.npz", hu=voxels, affine=grid.affine)
     status, out, _ = run("locate", "ct.npz", "--organ", "kidneys", "--json", "-o", "out", "--export", "list")

@@ -15,7 +15,7 @@ from organloc.core.geometry import SIDES, Box
 from organloc.core.raster import Raster
 from organloc.progress import show_progress, track
 from organloc.reading.example import EXAMPLE_PATH, FORMAT_VERSION
-from organloc.reading.working_image import AIR
+from organloc.reading.intensities import AIR
 from organloc.training.datasets import read_dataset
 from organloc.training.datasets.case import Case, Dataset
 

@@ -17,6 +17,7 @@ from organloc.core.files import PathLike
 from organloc.core.names import file_safe
 from organloc.core.protocols import Protocol, ProtocolSource, find_protocol
 from organloc.core.results import Result
+from organloc.core.seals import seal_of
 from organloc.ct.audit import Audit, audit_result
 from organloc.ct.localizer import locate
 from organloc.export import EXPORTS, export_result
@@ -47,6 +48,7 @@ class Options:
     margin: float | None = None
     folder: Path | None = None  # for the exports, and the crops of organs that are there
     exports: tuple[str, ...] = ()
+    overwrite: bool = False
     is_one_of_many: bool = False  # an export that this scan does not allow is then a finding, not a refusal
 
 
@@ -67,7 +69,11 @@ def process(scan: Scan, options: Options) -> Outcome:
     if options.folder and options.exports:
         kinds = _allowed(options.exports, outcome) if options.is_one_of_many else options.exports
         outcome.exported = export_result(
-            outcome.result, options.folder, kinds, on_finding=outcome.findings.append
+            outcome.result,
+            options.folder,
+            kinds,
+            overwrite=options.overwrite,
+            on_finding=outcome.findings.append,
         )
     return outcome
 
@@ -95,11 +101,13 @@ def _process_volume(scan: Scan, options: Options) -> Outcome:
             outcome.crops[organs] = cut_to(volume, result, organs, options.margin)
             continue
         path = options.folder / f"crop_{file_safe(organs[0])}.nii.gz"
-        if result[organs[0]].box is None:
-            path.unlink(missing_ok=True)
-        else:
-            cut_to(volume, result, organs, options.margin).save(path, on_finding=outcome.findings.append)
+        if result[organs[0]].box is not None:
+            cut_to(volume, result, organs, options.margin).write(
+                path, [], options.overwrite, outcome.findings.append
+            )
             outcome.crop_files[organs[0]] = path
+        elif seal_of(path):
+            path.unlink()
     return outcome
 
 

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from organloc.core.names import printable
+
 Item = TypeVar("Item")
 
 MOST_BARS = 12  # a parameter search has hundreds of loops
@@ -45,7 +47,7 @@ def track(items: Iterable[Item], description: str, *, total: int | None = None) 
     for earlier in display.tasks[:-MOST_BARS]:
         if earlier.finished:
             display.update(earlier.id, visible=False)
-    task, start = display.add_task(description, total=total, rate=""), display.get_time()
+    task, start = display.add_task(printable(description), total=total, rate=""), display.get_time()
     for done, item in enumerate(items, 1):
         yield item
         display.update(task, advance=1, rate=f"{done / max(display.get_time() - start, 1e-3):.1f}/s")

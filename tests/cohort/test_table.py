@@ -93,7 +93,7 @@ def test_our_table_is_left_alone_once_a_spreadsheet_has_saved_it(tmp_path):
     (row,) = csv_rows(table)
     with table.open("w", newline="") as file:
         csv.writer(file).writerows([row, {**row, "notes": "checked by me"}.values()])
-    with pytest.raises(organloc.InputError, match="will not be replaced"):
+    with pytest.raises(organloc.InputError, match="--overwrite"):
         organloc.index(tmp_path, table)
 
 

@@ -8,11 +8,14 @@ import numpy as np
 import pydicom
 import pytest
 import SimpleITK
+from scipy import ndimage
+from support import dicom
 from support.archives import PATIENT, write_enhanced, write_series
 from support.results import BOXES, GRIDS, made_result
 
 from organloc import InputError, export_result, read_volume
 from organloc.core.structures import structure
+from organloc.dicom.rtstruct import _outlines
 
 EXPORTS = ["labels", "seg", "rtstruct"]
 
@@ -182,3 +185,30 @@ def test_no_organ_or_another_volume_is_refused(axial, tmp_path):
         export_result(made_result(volume.grid, {}, source=volume.source), tmp_path, "seg")
     with pytest.raises(InputError, match="not the volume that this result came from"):
         export_result(made_result(GRIDS["tilted"], source=volume.source), tmp_path, "rtstruct", volume=volume)
+
+
+def test_holes_are_keyholes_so_that_each_contour_can_be_filled_alone():
+    for seed in range(10):
+        mask = ndimage.gaussian_filter(np.random.default_rng(seed).random((30, 40)), 0.8) > 0.45
+        counts, (j, i) = np.zeros(mask.shape, int), np.indices(mask.shape)
+        for polygon in _outlines(mask):
+            crossings = np.zeros(mask.shape, int)
+            for (x0, y0), (x1, y1) in zip(polygon, np.roll(polygon, -1, axis=0), strict=True):
+                if y0 != y1:
+                    crossings += ((y0 > j) != (y1 > j)) & (i < x0 + (j - y0) * (x1 - x0) / (y1 - y0))
+            counts += crossings % 2
+        assert (ndimage.binary_fill_holes(mask) > mask).any()
+        np.testing.assert_array_equal(counts, mask)
+
+
+def test_a_seg_is_lossy_if_any_image_is(tmp_path):
+    lossy = {
+        "LossyImageCompression": "01",
+        "LossyImageCompressionRatio": 10,
+        "LossyImageCompressionMethod": "ISO_15444_1",
+    }
+    grid = GRIDS["axial"]
+    images = dicom.series_of(np.zeros(grid.shape, np.int16), grid.affine)
+    images[5].update(lossy)
+    (path,) = export_result(made_result(grid, source=read_volume(images).source), tmp_path, "seg")
+    assert {keyword: pydicom.dcmread(path).get(keyword) for keyword in lossy} == lossy

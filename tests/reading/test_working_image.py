@@ -12,8 +12,8 @@ from organloc.core.geometry import VoxelGrid
 from organloc.core.volume import Volume
 from organloc.reading import read_volume
 from organloc.reading.example import example_labels, example_volume
-from organloc.reading.intensities import LabelMapError, NotCtError
-from organloc.reading.working_image import AIR, DENSEST, working_labels
+from organloc.reading.intensities import AIR, LabelMapError, NotCtError
+from organloc.reading.working_image import DENSEST, working_labels
 
 spacings = st.tuples(*[st.sampled_from([0.45, 0.625, 1.0, 1.2, 2.0, 5.0]) | st.floats(0.4, 6)] * 3)
 

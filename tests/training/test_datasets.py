@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from support.scans import reordered, small_ct, write_nifti
 
-from organloc import InputError
+from organloc import InputError, Volume
 from organloc.core.geometry import VoxelGrid
 from organloc.core.structures import group
+from organloc.export.volumes import write_volume
 from organloc.training.datasets import read_dataset
 from organloc.training.datasets.case import Reference
 
@@ -304,3 +305,53 @@ def test_a_lung_and_its_lobes_each_keep_their_mask(tmp_path):
     scan = dataset.cases[0].load()
     counts = {name: scan.mask(index).sum() for index, name in enumerate(dataset.organs)}
     assert counts == {"lung_upper_lobe_left": 48, "lung_lower_lobe_left": 64, "lung_left": 112}
+
+
+def tiny_pair(folder, image, labels):
+    voxels, affine = small_ct((12, 12, 12), (3, 3, 3))
+    values = np.zeros(voxels.shape, np.uint8)
+    values[2:4, 2:4, 2:4], values[8:10, 8:10, 8:10] = 1, 2
+    for name, array in ((image, voxels), (labels, values)):
+        (folder / name).parent.mkdir(exist_ok=True)
+        write_volume(Volume.from_array(array, affine, world="LPS"), folder / name)
+
+
+def test_nnunets_own_ids_variables_and_endings(tmp_path, monkeypatch):
+    monkeypatch.setenv("nnUNet_raw", str(tmp_path))
+    pairs = {name: {"images": [f"$nnUNet_raw/{name}/ct.nii"], "label": f"{name}/seg.nii"} for name in "ab"}
+    for name in pairs:
+        tiny_pair(tmp_path, f"{name}/ct.nii", f"{name}/seg.nii")
+    (tmp_path / "dataset.json").write_text(json.dumps({"labels": {"liver": 1}, "dataset": pairs}))
+    (tmp_path / "splits_final.json").write_text('[{"train": ["a"], "val": ["b"]}]')
+    assert [(case.id, case.split) for case in read_dataset(tmp_path).cases] == [
+        ("a", "train"),
+        ("b", "validation"),
+    ]
+
+    tiny_pair(tmp_path, "imagesTr/b_0000.seg.nrrd", "labelsTr/b.seg.nrrd")
+    (tmp_path / "dataset.json").write_text(json.dumps({"labels": {"liver": 1}, "file_ending": ".seg.nrrd"}))
+    assert [case.id for case in read_dataset(tmp_path).cases] == ["b"]
+
+
+def test_a_tumour_is_no_part_of_a_vessel_and_amoss_mr_is_passed_over(tmp_path):
+    for name in ("amos_0001", "amos_0544"):
+        tiny_pair(tmp_path, f"imagesTr/{name}.nii", f"labelsTr/{name}.nii")
+    (tmp_path / "dataset.json").write_text(json.dumps({"labels": {"1": "Vessel", "2": "Tumour"}}))
+    dataset = read_dataset(tmp_path)
+    assert ([case.id for case in dataset.cases], dataset.not_ct) == (["amos_0001"], ("amos_0544",))
+    assert dataset.cases[0].load().references["vessel"].box.size.tolist() == [6, 6, 6]
+
+
+def test_a_patient_may_start_with_a_hash_and_ids_may_lose_their_zeros(tmp_path):
+    for name in ("001", "002"):
+        (tmp_path / name / "segmentations").mkdir(parents=True)
+        (tmp_path / name / "ct.nii.gz").touch(), (tmp_path / name / "segmentations/liver.nii.gz").touch()
+    (tmp_path / "meta.csv").write_text("patient;image_id;split\n# a remark\n#102;1;train\nB;2;test\n")
+    cases = read_dataset(tmp_path).cases
+    assert [(case.id, case.patient, case.split) for case in cases] == [
+        ("001", "#102", "train"),
+        ("002", "B", "validation"),
+    ]
+    (tmp_path / "meta.csv").write_text("image_id;split\n1;train\n2e+03;test\n")
+    with pytest.raises(InputError, match="002 has no row"):
+        read_dataset(tmp_path)

@@ -7,6 +7,7 @@ import pytest
 from support.archives import write_nifti
 from support.toy_ct import QUICK, toy_scan
 
+from organloc.models import read_model
 from organloc.training.ct import forest
 
 
@@ -44,4 +45,7 @@ def test_a_trained_model_is_measured_and_stressed(run):
 @pytest.mark.usefixtures("toy_data")
 def test_a_refitted_model_says_that_it_saw_the_validation_patients(run):
     assert run("train", "ct", "data", "-o", "model.npz", "--refit")[0] == 0
+    assert set(read_model("model.npz", task="ct").metadata) & {"trained_on", "trained_on_scans"} == {
+        "trained_on_scans"
+    }
     assert "trained on 2 of these patients" in run("evaluate", "ct", "data", "--model", "model.npz")[2]

@@ -1,6 +1,7 @@
 """The ``organloc`` command. Each module parses and prints; heavy imports wait until a command runs."""
 
 import os
+import signal
 import sys
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import typer
 
 from organloc import __version__
 from organloc.cli.audit import audit
+from organloc.cli.common import note
 from organloc.cli.crop import crop
 from organloc.cli.demo import demo
 from organloc.cli.evaluate import evaluate_ct, evaluate_scout
@@ -67,8 +69,9 @@ app.add_typer(evaluate, name="evaluate")
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, which slows the start
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that unfinished files go
     try:
         app(prog_name="organloc")
     except (InputError, OSError) as error:
-        print(f"organloc: {error}", file=sys.stderr)
+        note(f"organloc: {error}")
         sys.exit(1)

@@ -13,12 +13,15 @@ import typer
 
 from organloc import ct, scout
 from organloc.core.errors import Finding, InputError
+from organloc.core.files import OverwriteError
 from organloc.core.formats import VOLUME_ENDINGS
+from organloc.core.names import printable
 from organloc.core.structures import STRUCTURES
 
 if TYPE_CHECKING:
     from organloc.core.results import OrganResults
     from organloc.pipeline import Options, Outcome, Scan
+    from organloc.training.datasets.case import Dataset
 
 
 if TYPE_CHECKING:
@@ -40,6 +43,10 @@ CtArgument = Annotated[
 SeriesOption = Annotated[str | None, typer.Option(help="Which series to use, where there are several.")]
 FrameOption = Annotated[int | None, typer.Option(min=0, help="Which frame of a 4D file to use, from 0.")]
 ModelOption = Annotated[Path | None, typer.Option(help="A model from `organloc train`, not the bundled one.")]
+OverwriteOption = Annotated[
+    bool,
+    typer.Option("--overwrite", help="Also replace files that organloc did not write, or that were edited."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 
 
@@ -48,7 +55,12 @@ def complete_organ(start: str) -> list[str]:
 
 
 def note(message: str) -> None:
-    typer.echo(message, err=True)
+    typer.echo(printable(message), err=True)
+
+
+def print_paths(paths: Iterable[object]) -> None:
+    for path in paths:
+        typer.echo(printable(path))
 
 
 def print_findings(findings: Iterable[Finding]) -> None:
@@ -72,7 +84,7 @@ def print_json(content: Any) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    lines = [list(header), *([str(cell) for cell in row] for row in rows)]
+    lines = [list(map(printable, row)) for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         typer.echo("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
@@ -90,15 +102,24 @@ def print_organs(result: OrganResults) -> None:
     print_table(["organ", "status", "confidence", "x (LPS, mm)", "y", "z", "cut"], rows)
 
 
-def check_model_output(path: Path, task: str) -> None:
+def check_model_output(path: Path, task: str, overwrite: bool) -> None:
     """Refuse, before any training, an output that cannot be written or that holds something else."""
     from organloc.models import read_model
 
-    if path.exists():
+    if path.exists() and not overwrite:
         try:
             read_model(path, task=task)
         except InputError as error:
-            raise InputError(f"Will not write over {path}, which is not a {task} model.") from error
+            raise OverwriteError(path, f"it is not a {task} model") from error
     path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(path.parent, os.W_OK):
         raise InputError(f"Cannot write {path}: its folder is read-only.")
+
+
+def read_cases(path: Path, organs: list[str] | None) -> Dataset:
+    from organloc.training.datasets import read_dataset
+
+    dataset = read_dataset(path, organs=organs)
+    if dataset.not_ct:
+        note(f"note: Passed over {len(dataset.not_ct)} cases that are MR: {', '.join(dataset.not_ct)}.")
+    return dataset

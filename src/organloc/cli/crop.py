@@ -31,6 +31,7 @@ def crop(
     model: common.ModelOption = None,
     series: common.SeriesOption = None,
     frame: common.FrameOption = None,
+    overwrite: common.OverwriteOption = False,
 ) -> None:
     """Cut a CT to one organ or several, without resampling.
 
@@ -57,5 +58,6 @@ def crop(
     for name, found in cropped.result.items():
         if cut := found.cut:
             common.note(f"note: The edge of the scan cuts the {name} ({', '.join(cut)}).")
-    for path in cropped.save(output, on_finding=lambda finding: common.print_findings([finding])):
-        typer.echo(path)
+    common.print_paths(
+        cropped.save(output, overwrite=overwrite, on_finding=lambda finding: common.print_findings([finding]))
+    )

@@ -14,6 +14,7 @@ def demo(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="DIR", help="Where the results and pictures go.")
     ] = Path("organloc-demo"),
+    overwrite: common.OverwriteOption = False,
 ) -> None:
     """Run both pipelines on the built-in example, with pictures.
 
@@ -31,11 +32,11 @@ def demo(
     organs = locate(volume)
     typer.echo("Organs in a synthetic average torso (no one patient's scan):\n")
     common.print_organs(organs)
-    export_result(organs, output / "ct")
+    export_result(organs, output / "ct", overwrite=overwrite)
 
     scouts = locate_scout(simulate_scouts(volume))
     typer.echo("\nOrgans and scan plans in scouts simulated from it:\n")
     print_scout_result(scouts)
-    export_result(scouts, output / "scouts")
+    export_result(scouts, output / "scouts", overwrite=overwrite)
     common.note(f"\nPictures: {output / 'ct' / 'picture.png'} and {output / 'scouts' / 'picture.png'}")
     common.note("Next, try a scan of your own: organloc locate FOLDER_OR_FILE")

@@ -41,11 +41,10 @@ def evaluate_ct(
     from organloc.training.ct import evaluation
     from organloc.training.ct.stress import stress_test
     from organloc.training.ct.tables import tables_of
-    from organloc.training.datasets import read_dataset
 
     loaded = load_model(method, model)
     with show_progress():
-        cases = read_dataset(dataset, organs=organs)
+        cases = common.read_cases(dataset, organs)
         cases = cases if split is Split.all else cases.split(split)
         figures = evaluation.evaluate_ct(loaded, cases)
         if stress:
@@ -83,7 +82,7 @@ def evaluate_scout(
         )
 
     from organloc.scout.model import load_model
-    from organloc.training.ct.train import patient_digest
+    from organloc.training.overlap import familiar_patients
     from organloc.training.scout.data import ScoutData
     from organloc.training.scout.evaluation import evaluate
     from organloc.training.scout.simulation.appearance import Style
@@ -95,10 +94,7 @@ def evaluate_scout(
             loaded = load_model(method, model)
             data = ScoutData.read(*datasets, split="validation")
             evaluation = evaluate(loaded, data.test_pairs(style=style))
-            familiar = sum(
-                patient_digest(patient) in loaded.stored.metadata.get("trained_on", ())
-                for patient in data.patients
-            )
+            familiar = familiar_patients(loaded.stored, data.scans)
         else:
             from organloc.training.scout.cross_validation import cross_validate
 

@@ -53,6 +53,7 @@ def index(
     method: common.CtMethodOption = None,
     model: common.ModelOption = None,
     scout_model: Annotated[Path | None, typer.Option(help="A model from `organloc train scout`.")] = None,
+    overwrite: common.OverwriteOption = False,
 ) -> None:
     """Locate the organs of every scan in an archive, into one table.
 
@@ -83,6 +84,7 @@ def index(
             scheduler=scheduler,
             timeout=timeout,
             retry=retry,
+            overwrite=overwrite,
         )
     summary = run.index_summary(table)
     failures = [row for row in table.select(["path", "error"]).to_pylist() if row["error"]]
@@ -96,7 +98,6 @@ def index(
         f"{summary['rows']:,} rows: {summary['volumes']:,} CT, {summary['scouts']:,} scout, "
         f"{summary['failed']:,} failed. Read {summary['read']:,} in {time.monotonic() - started:.1f} s."
     )
-    for path in filter(None, (output, report)):
-        typer.echo(path)
+    common.print_paths(filter(None, (output, report)))
     if failures:
         raise typer.Exit(1)

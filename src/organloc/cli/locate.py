@@ -35,6 +35,7 @@ def locate(
             help=f"Write the JSON and this, to DIR: {', '.join(list(EXPORTS)[1:])}. Repeatable.",
         ),
     ] = None,
+    overwrite: common.OverwriteOption = False,
 ) -> None:
     """Find organs in a CT volume.
 
@@ -49,7 +50,14 @@ def locate(
 
     from organloc.pipeline import Options, Scan
 
-    options = Options(method=method, model=model, organs=tuple(organ or ()), folder=output, exports=kinds)
+    options = Options(
+        method=method,
+        model=model,
+        organs=tuple(organ or ()),
+        folder=output,
+        exports=kinds,
+        overwrite=overwrite,
+    )
     result = common.processed(Scan(ct, "ct", series, frame), options).result
     if as_json:
         common.print_json(result.to_dict())

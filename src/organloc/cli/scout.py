@@ -37,6 +37,7 @@ def scout(
     export: Annotated[
         list[str] | None, typer.Option(metavar="KIND", help="Also write this: slicer, for organs.mrk.json.")
     ] = None,
+    overwrite: common.OverwriteOption = False,
 ) -> None:
     """Find the lungs and heart in scouts, and plan scans from them.
 
@@ -51,7 +52,9 @@ def scout(
 
     from organloc.pipeline import Options, Scan
 
-    options = Options(method=method, model=model, protocols=protocols, folder=output, exports=kinds)
+    options = Options(
+        method=method, model=model, protocols=protocols, folder=output, exports=kinds, overwrite=overwrite
+    )
     result = common.processed(Scan(paths, "scout"), options).result
     if as_json:
         common.print_json(result.to_dict())

@@ -15,6 +15,7 @@ def simulate(
     ],
     series: common.SeriesOption = None,
     frame: common.FrameOption = None,
+    overwrite: common.OverwriteOption = False,
 ) -> None:
     """Project a CT into an AP and a lateral scout, as DICOM.
 
@@ -28,7 +29,12 @@ def simulate(
     volume = open_volume(ct, series=series, frame=frame)
     scouts = simulate_scouts(volume)
     common.print_findings(scouts.findings)
-    for path in write_scouts(
-        scouts.views, output, volume=volume, on_finding=lambda finding: common.print_findings([finding])
-    ):
-        typer.echo(path)
+    common.print_paths(
+        write_scouts(
+            scouts.views,
+            output,
+            volume=volume,
+            overwrite=overwrite,
+            on_finding=lambda finding: common.print_findings([finding]),
+        )
+    )

@@ -39,6 +39,7 @@ def train_ct(
         int | None,
         typer.Option(min=1, help="Network: training steps, instead of the default for this machine."),
     ] = None,
+    overwrite: common.OverwriteOption = False,
 ) -> None:
     """Train a model that finds organs in CT volumes.
 
@@ -53,14 +54,13 @@ def train_ct(
         raise typer.BadParameter("only the forest has a parameter search.", param_hint="--search")
     if steps and method == "forest":
         raise typer.BadParameter("it is for --method network.", param_hint="--steps")
-    common.check_model_output(output, "ct")
+    common.check_model_output(output, "ct", overwrite)
 
     from organloc.training.ct import train
-    from organloc.training.datasets import read_dataset
 
     checkpoints = output.with_name(f".{output.name}.checkpoints")
     with show_progress():
-        cases = read_dataset(dataset, organs=organs)
+        cases = common.read_cases(dataset, organs)
         stored = train.train_ct(
             cases, method=method, seed=seed, refit=refit, search=search, steps=steps, checkpoints=checkpoints
         )

@@ -18,6 +18,7 @@ def train_scout(
     ] = "aam",
     minutes: Annotated[float | None, typer.Option(min=0, help="How long to train the network.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="Seeds every random choice.")] = 0,
+    overwrite: common.OverwriteOption = False,
 ) -> None:
     """Train a scout model on labelled CT scans, on scouts marked in 3D Slicer, or on both.
 
@@ -28,7 +29,7 @@ def train_scout(
     """
     if minutes is not None and method != "network":
         raise typer.BadParameter("it applies to --method network alone.", param_hint="--minutes")
-    common.check_model_output(output, "scout")
+    common.check_model_output(output, "scout", overwrite)
 
     from organloc.training.scout import train
     from organloc.training.scout.data import ScoutData

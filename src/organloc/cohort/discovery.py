@@ -23,7 +23,7 @@ from organloc.cohort.workers import Workers
 from organloc.core.formats import is_volume_file
 from organloc.core.names import digest
 from organloc.core.walk import list_tree
-from organloc.dicom.files import is_archive
+from organloc.dicom.archives import is_archive
 from organloc.progress import track
 
 SAMPLES = 5

@@ -15,7 +15,8 @@ from organloc.cohort.survey import key_of
 from organloc.core.formats import is_volume_file
 from organloc.core.names import digest, plain_words
 from organloc.core.walk import OUTPUT_MARKER, file_state
-from organloc.dicom.files import DicomFile, find_files, is_archive
+from organloc.dicom.archives import is_archive
+from organloc.dicom.files import DicomFile, find_files
 from organloc.dicom.series import Record, Series, read_records, scout_sets, sort_into_series
 from organloc.pipeline import Scan, process
 from organloc.reading.intensities import LabelMapError, NotCtError

@@ -12,6 +12,7 @@ from typing import Any
 from organloc import __version__
 from organloc.cohort.records import Basis, Cells
 from organloc.core.errors import InputError
+from organloc.core.files import OverwriteError
 
 APPLICATION_ID = 0x6F72676C  # "orgl"
 FORMAT = 1
@@ -26,6 +27,7 @@ _TABLES = f"""
     CREATE INDEX IF NOT EXISTS headers_by_key ON headers (folder, key, name);
     CREATE TABLE IF NOT EXISTS mixed_folders (folder PRIMARY KEY);
     CREATE TABLE IF NOT EXISTS outcomes (bundle PRIMARY KEY, place, basis, outcome);
+    CREATE TABLE IF NOT EXISTS written (digest PRIMARY KEY);
     CREATE TEMP TABLE seen (bundle PRIMARY KEY, work);
     COMMIT;
 """
@@ -37,20 +39,27 @@ class Journal:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database = database
 
-    def claim(self, root: Path) -> None:
+    def claim(self, root: Path, *, overwrite: bool) -> None:
         """Note which folder this is the index of. Refuses to drop the rows of another that still exists."""
         for (stored,) in self.database.execute("SELECT path FROM root").fetchall():
             former = Path(os.fsdecode(stored))
-            if former.exists() and not former.resolve().is_relative_to(root.resolve()):
-                raise InputError(
-                    f"This table is the index of {former}, not of {root}. Choose another output, or delete "
-                    "the table and its .journal file."
-                )
+            if not overwrite and former.exists() and not former.resolve().is_relative_to(root.resolve()):
+                raise OverwriteError("this table", f"it is the index of {former}, not of {root}")
         with self.database:
             if self.database.execute("SELECT 1 FROM root WHERE release != ?", (__version__,)).fetchone():
                 self.database.execute("DELETE FROM headers")  # another release may key them otherwise
             self.database.execute("DELETE FROM root")
             self.database.execute("INSERT INTO root VALUES (?, ?)", (os.fsencode(root), __version__))
+
+    def note_written(self, digest: str) -> None:
+        with self.database:
+            self.database.execute("INSERT OR IGNORE INTO written VALUES (?)", (digest,))
+
+    def wrote(self, digest: str) -> bool:
+        """Whether a table with this digest was written from this journal."""
+        return (
+            self.database.execute("SELECT 1 FROM written WHERE digest = ?", (digest,)).fetchone() is not None
+        )
 
     def basis(self, bundle: str) -> Basis | None:
         """What the stored outcome of ``bundle`` rests on, if there is one."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from organloc.core.errors import InputError
+from organloc.core.files import OverwriteError
 from organloc.core.walk import file_state
 
 Cells = dict[str, Any]  # of one row, by the name of the column
@@ -24,7 +25,8 @@ class Failure:
         if not isinstance(error, InputError):
             return cls(f"{type(error).__name__}: {error}", is_transient=True)
         cause = error.__context__
-        return cls(str(error), isinstance(cause, MemoryError) or getattr(cause, "errno", None) is not None)
+        is_systems = isinstance(cause, MemoryError) or getattr(cause, "errno", None) is not None
+        return cls(str(error), is_systems or isinstance(error, OverwriteError))
 
 
 @dataclass(frozen=True)

@@ -14,21 +14,21 @@ import pyarrow as pa
 
 from organloc.cohort.table import FORMULA_START, ROWS_AT_ONCE
 from organloc.core.errors import InputError
-from organloc.core.files import written_whole
+from organloc.core.files import OverwriteError, written_whole
 
 GENERATOR = '<meta name="generator" content="organloc">'
 THUMBNAILS_PER_BLOCK = 16  # the page parses a block only when it shows one of them
 
 
-def check_report_path(path: Path) -> None:
+def check_report_path(path: Path, *, overwrite: bool) -> None:
     """Refuse a name that a browser would not open, and a file there that is not a page of ours."""
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise InputError(f"Cannot write the review page as {path.name!r}. Name a file that ends with .html.")
-    if path.exists():
+    if path.exists() and not overwrite:
         with path.open("rb") as file:
             start = file.read(1000)
         if start and GENERATOR.encode() not in start:
-            raise InputError(f"{path} exists and is not a page that organloc wrote. Choose another name.")
+            raise OverwriteError(path, "it is not a page that organloc wrote")
 
 
 def write_report(

@@ -1,6 +1,5 @@
 """``index``: from a folder to its table."""
 
-import glob
 import json
 import os
 from collections import Counter
@@ -10,17 +9,24 @@ from typing import Any
 
 import pyarrow as pa
 
-from organloc.cohort.columns import ERROR, KIND
+from organloc.cohort.columns import ERROR, KIND, PATH
 from organloc.cohort.journal import Journal, journal_path, open_journal
 from organloc.cohort.report import check_report_path, write_report
 from organloc.cohort.settings import Settings
-from organloc.cohort.table import build_table, check_table_path, table_schema, write_table
+from organloc.cohort.table import (
+    SUMMARY_KEY,
+    build_table,
+    check_table_path,
+    stored_rows,
+    table_schema,
+    vouch_for,
+    write_table,
+)
 from organloc.cohort.update import Update
 from organloc.cohort.workers import Workers
 from organloc.core.errors import InputError
-from organloc.core.files import PathLike
+from organloc.core.files import OverwriteError, PathLike
 
-SUMMARY_KEY = b"organloc"
 TIMEOUT = 300.0  # seconds for one scan
 LONGEST_TIMEOUT = 86_400
 
@@ -43,6 +49,7 @@ def index(
     scheduler: str | None = None,
     timeout: float = TIMEOUT,
     retry: bool = False,
+    overwrite: bool = False,
 ) -> pa.Table:
     """Return a row of organs for every CT series, volume file and scout pair under ``folder``.
 
@@ -52,7 +59,7 @@ def index(
     """
     root = Path(os.path.abspath(Path(folder).expanduser()))  # noqa: PTH100 (resolve would rename links)
     table_path, report_path = (None if path is None else Path(path) for path in (output, report))
-    _check(root, table_path, report_path, workers, scheduler, timeout)
+    _check(root, table_path, workers, scheduler, timeout)
     if outputs is None and table_path is None and (crop or export):
         raise InputError("Crops and exports need a place. Give `output`, or a folder as `outputs`.")
     settings = Settings.checked(
@@ -64,20 +71,33 @@ def index(
         crop=crop,
         margin=margin,
         export=export,
+        overwrite=overwrite,
         outputs=Path(outputs or (table_path and table_path.with_name(f"{table_path.stem}_files")) or "."),
     )
+    if report_path:
+        check_report_path(report_path, overwrite=overwrite)
+    kept = None if overwrite else table_path  # the file that must turn out to be ours
+    # Without its journal, a table of this folder is vouched for only once the scans have been read again.
+    is_orphan = bool(kept and kept.exists() and kept.stat().st_size and not journal_path(kept).exists())
+    if (
+        kept
+        and is_orphan
+        and not all(row and Path(row[PATH]).is_relative_to(root) for row in stored_rows(kept))
+    ):
+        raise OverwriteError(kept, f"it is not organloc's index of {root}")
     with open_journal(table_path and journal_path(table_path)) as journal:
+        if kept and not is_orphan:
+            vouch_for(kept, journal)
         with Workers(scheduler, workers, timeout) as pool:
             update = Update(journal, settings, pool, retry=retry)
             update.run(root)
         summary = _summary(root, journal, update.read)
         table = build_table(journal.rows(), table_schema(settings))
         table = table.replace_schema_metadata({SUMMARY_KEY: json.dumps(summary)})
-        for path in filter(None, (table_path, report_path)):
-            for unfinished in path.parent.glob(f".partial-*-{glob.escape(path.name)}"):  # left by a kill
-                unfinished.unlink()
+        if kept:
+            vouch_for(kept, journal)  # it may also have been edited meanwhile
         if table_path:
-            write_table(table, table_path)
+            write_table(table, table_path, journal)
         if report_path:
             write_report(table, (row.get("thumbnail") for row in journal.rows()), summary, report_path)
     return table
@@ -91,7 +111,6 @@ def index_summary(table: pa.Table) -> dict[str, Any]:
 def _check(
     root: Path,
     table: Path | None,
-    report: Path | None,
     workers: int | None,
     scheduler: str | None,
     timeout: float,
@@ -106,8 +125,6 @@ def _check(
         raise InputError(f"The timeout must be above 0 and at most {LONGEST_TIMEOUT} seconds, not {timeout}.")
     if table:
         check_table_path(table)
-    if report:
-        check_report_path(report)
 
 
 def _summary(root: Path, journal: Journal, read: int) -> dict[str, Any]:

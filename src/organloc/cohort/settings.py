@@ -33,6 +33,7 @@ class Settings:
     crops: tuple[str, ...]
     margin: float | None
     exports: tuple[str, ...]
+    overwrite: bool
     outputs: Path  # the folder for crops and exports
 
     @classmethod
@@ -48,6 +49,7 @@ class Settings:
         margin: float | None,
         export: str | Iterable[str],
         outputs: Path,
+        overwrite: bool,
     ) -> Settings:
         ct, scout, known = (
             CtModel.read(method, model),
@@ -71,6 +73,7 @@ class Settings:
             crops=crops,
             margin=margin,
             exports=match_kinds(export),
+            overwrite=overwrite,
             outputs=outputs.absolute(),
         )
 
@@ -90,12 +93,12 @@ class Settings:
                 "its model is not the one that the run began with. Use one release on every machine."
             )
         exports = tuple(name for name in self.exports if kind in EXPORTS[name].tasks)
-        return replace(options, exports=exports, is_one_of_many=True)
+        return replace(options, exports=exports, overwrite=self.overwrite, is_one_of_many=True)
 
     def stamps(self) -> dict[str, str]:
         """For each kind of row, a digest of all that it depends on besides its files."""
         grounds = {"any": repr(__version__)}
         for kind, model in (("ct", self.model_digest), ("scout", self.scout_digest)):
-            options = replace(self.options(kind), model=None)
+            options = replace(self.options(kind), model=None, overwrite=False)
             grounds[kind] = repr((model, options, self.outputs if options.crops or options.exports else None))
         return {kind: digest(text)[:16] for kind, text in grounds.items()}

@@ -1,18 +1,21 @@
 """The index table: in memory, and as a CSV or Parquet file."""
 
+import hashlib
 import re
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from organloc.cohort.columns import FORMAT, FORMAT_COLUMN, column_types
+from organloc.cohort.journal import Journal
 from organloc.cohort.settings import Settings
 from organloc.core.errors import InputError
-from organloc.core.files import written_whole
+from organloc.core.files import OverwriteError, written_whole
 
+SUMMARY_KEY = b"organloc"
 ENDINGS = (".csv", ".parquet")
 ROWS_AT_ONCE = 256
 LONGEST_HEADER = 2**20  # bytes
@@ -41,43 +44,81 @@ def _valid(value: Any) -> Any:
 
 
 def check_table_path(path: Path) -> None:
-    """Refuse a name that tells no format, and a file there that is not ours or has been edited."""
     if path.suffix.lower() not in ENDINGS:
         raise InputError(f"Cannot write a table as {path.name!r}. End its name with {' or '.join(ENDINGS)}.")
     if path.is_dir():
         raise InputError(f"Cannot write {path}: it is a folder.")
-    if path.exists() and path.stat().st_size and not _is_ours(path):
-        raise InputError(
-            f"{path} exists and is not a table as organloc wrote it, so it will not be replaced. "
-            "Choose another output, or move it away."
-        )
 
 
-def _is_ours(path: Path) -> bool:
-    if _is_csv(path):
-        with path.open("rb") as file:
-            header = file.readline(LONGEST_HEADER)
-        # Spreadsheets and pandas save these names without quotes, so a table with someone's notes is safe.
-        return header.startswith(b'"path",') and header.endswith(f',"{FORMAT_COLUMN}"\n'.encode())
-    from pyarrow import parquet
+def vouch_for(path: Path, journal: Journal) -> None:
+    """Refuse unless ``path`` holds nothing, or a table as it was written from ``journal``."""
+    if not path.exists() or not path.stat().st_size or journal.wrote(digest := _digest(path)):
+        return
+    # A journal that is new, or from release 0.1.0, has no digest. Its rows can still vouch for the table's.
+    for stored, own in zip_longest(stored_rows(path), journal.rows()):
+        if not (stored and own and all(_is_same(cell, own.get(name)) for name, cell in stored.items())):
+            raise OverwriteError(path)
+    journal.note_written(digest)
+
+
+def stored_rows(path: Path) -> Iterator[dict[str, Any]]:
+    """The rows of a table without their format; one empty row if organloc would not have saved it so."""
+    from pyarrow import csv, parquet
 
     try:
-        return parquet.read_schema(path).names[-1:] == [FORMAT_COLUMN]
-    except pa.ArrowInvalid:
-        return False
-
-
-def write_table(table: pa.Table, path: Path) -> None:
-    with written_whole(path) as partial, partial.open("wb") as file:
         if _is_csv(path):
-            from pyarrow import csv
-
-            names = list(map(_as_text, table.column_names))
-            csv.write_csv(pa.table(list(map(_without_formulas, table.columns)), names), file)
+            with path.open("rb") as file:
+                header = file.readline(LONGEST_HEADER)
+            names = header.decode().strip().replace('"', "").split(",")
+            is_as_saved = header.startswith(b'"path",') and header.endswith(
+                b'"\n'
+            )  # others leave out the quotes
+            as_text = csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT))
+            table = csv.read_csv(
+                path, parse_options=csv.ParseOptions(newlines_in_values=True), convert_options=as_text
+            )
         else:
-            from pyarrow import parquet
+            table = parquet.read_table(path)
+            is_as_saved = set(table.schema.metadata or ()) == {SUMMARY_KEY}
+    except (pa.ArrowException, UnicodeError):
+        is_as_saved = False
+    if not is_as_saved or table.column_names[-1] != FORMAT_COLUMN:
+        yield {}
+        return
+    for batch in table.drop_columns(FORMAT_COLUMN).to_batches(ROWS_AT_ONCE):
+        yield from batch.to_pylist()
 
-            parquet.write_table(table, file)
+
+def _is_same(stored: Any, own: Any) -> bool:
+    if stored == own or not isinstance(stored, str):
+        return bool(stored == _valid(own))
+    if isinstance(own, str):
+        return stored in (_valid(own), _as_text(_valid(own)))
+    return stored in (
+        "" if own is None else str(own).lower(),
+        str(own).removesuffix(".0"),
+        f"{own or 0:f}".rstrip("0"),
+    )
+
+
+def write_table(table: pa.Table, path: Path, journal: Journal) -> None:
+    with written_whole(path) as partial:
+        with partial.open("wb") as file:
+            if _is_csv(path):
+                from pyarrow import csv
+
+                names = list(map(_as_text, table.column_names))
+                csv.write_csv(pa.table(list(map(_without_formulas, table.columns)), names), file)
+            else:
+                from pyarrow import parquet
+
+                parquet.write_table(table, file)
+        journal.note_written(_digest(partial))
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _is_csv(path: Path) -> bool:

@@ -27,7 +27,7 @@ class Update:
         if not self._discovery.list_files(root):
             # Perhaps a share that is not mounted: keep what is known of it.
             raise InputError(f"{root} holds no scans.")
-        self._journal.claim(root)
+        self._journal.claim(root, overwrite=self._settings.overwrite)
         self._discovery.forget_changed_headers(unsound_too=self._retry)
         while True:
             while count := self._discovery.plan_survey():

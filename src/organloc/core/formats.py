@@ -27,7 +27,9 @@ VOLUME_ENDINGS = tuple(ending for reader in READERS.values() for ending in reade
 
 def format_of(path: PathLike) -> str | None:
     name = os.fspath(path).lower()
-    if name.endswith(".gz") and ".nii" in name[-12:]:  # as a browser renames a download: ct.nii (1).gz
+    if (
+        name.endswith(".gz") and ".nii" in name[-12:] and ".tar" not in name[-12:]
+    ):  # as a browser renames a download: ct.nii (1).gz
         return "nifti"
     return next((format for format, reader in READERS.items() if name.endswith(reader.endings)), None)
 

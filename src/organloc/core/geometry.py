@@ -21,6 +21,9 @@ LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # and back: it is its own inverse
 
 # A wall this close to a voxel face, in voxels, lies on it: rounding must not add a layer.
 FACE_TOLERANCE = 0.02
+ROUNDING = 0.11  # mm by which positions written to one decimal can differ from even steps
+GAP = 1.6  # times the usual step between slices
+THICKEST_SLICE = 10.5  # mm
 SAME_GRID = 0.25  # mm that the corners of two grids may lie apart, for the rounding in their headers
 
 
@@ -175,3 +178,14 @@ def reordering(grid: VoxelGrid, onto: VoxelGrid) -> tuple[np.ndarray, tuple[int,
     if tuple(np.take(grid.shape, order)) != tuple(onto.shape) or apart.max() > SAME_GRID:
         return None
     return order, tuple(np.flatnonzero(flipped).tolist())
+
+
+def missing_lengths(steps: np.ndarray) -> np.ndarray:
+    """For each step between slices, the millimetres of it that no slice covers.
+
+    A step that stands out from the usual one is a gap, unless it is one of a run of thicker slices.
+    """
+    like_next = np.abs(np.diff(steps)) <= 2 * ROUNDING
+    in_run = (np.append(like_next, False) | np.insert(like_next, 0, False)) & (steps <= THICKEST_SLICE)
+    usual = np.sort(steps)[(len(steps) - 1) // 2]
+    return np.where((steps > GAP * usual + ROUNDING) & ~in_run, steps - usual, 0)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
+from organloc import __version__
 from organloc.core.errors import Finding, InputError
 from organloc.core.geometry import Box, VoxelGrid
+from organloc.core.names import fingerprint
 from organloc.core.raster import Raster
 from organloc.core.source import Source
 from organloc.core.structures import match_name, match_names
@@ -62,6 +65,11 @@ class OrganResults(Mapping[str, OrganResult]):
         except InputError as error:
             raise UnknownOrganError(str(error)) from None
 
+    @property
+    def fingerprint(self) -> str:
+        """Eight hexadecimal digits that tell this scan from another. They come from its pixels alone."""
+        raise NotImplementedError
+
     def __iter__(self) -> Iterator[str]:
         return iter(self.organs)
 
@@ -72,9 +80,10 @@ class OrganResults(Mapping[str, OrganResult]):
         """What ``--json`` prints."""
         return {
             "schema": SCHEMA,
+            "release": __version__,
             "frame": "LPS",
             "source": self.source.to_dict(),
-            "model": self.model,
+            "model": deepcopy(self.model),
             "findings": [finding.to_dict() for finding in self.findings],
             "organs": {name: organ.to_dict() for name, organ in self.organs.items()},
         }
@@ -88,6 +97,10 @@ class Result(OrganResults):
     grid: VoxelGrid = field(repr=False)  # the input's own
     working_image: Raster = field(repr=False)  # HU at about 3 mm, for pictures
     body_range: tuple[str, ...] = ()  # of "chest", "abdomen" and "pelvis"
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.working_image.values)
 
     def slices(self, *organs: str, margin: float | None = None) -> tuple[slice, ...]:
         """Index the input's (i, j, k) array with this to crop it to the union of ``organs``.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -66,7 +67,7 @@ class Audit:
             "schema": SCHEMA,
             "frame": "LPS",
             "source": self.result.source.to_dict(),
-            "model": self.result.model,
+            "model": deepcopy(self.result.model),
             "findings": [finding.to_dict() for finding in self.findings],
             "protocol": self.protocol,
             "organs": list(self.organs),

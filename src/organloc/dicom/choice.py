@@ -7,8 +7,9 @@ from pathlib import Path
 from organloc.core.errors import Finding, InputError
 from organloc.core.formats import VOLUME_ENDINGS, is_volume_file
 from organloc.core.volume import choose_frame
-from organloc.dicom.files import DicomFile, find_files, is_archive
-from organloc.dicom.images import read_header
+from organloc.dicom.archives import is_archive
+from organloc.dicom.files import DicomFile, find_files
+from organloc.dicom.images import read_header, series_uid_of
 from organloc.dicom.series import Series, read_records, sort_into_series
 
 MAX_LISTED = 20
@@ -56,10 +57,15 @@ def files_round(path: Path) -> tuple[list[DicomFile], DicomFile | None]:
         raise InputError(
             f"{path} is not a DICOM file, and its name ends as none of: {', '.join(VOLUME_ENDINGS)}."
         )
-    if header.frames:
-        return [DicomFile(str(path))], DicomFile(str(path))
-    files = find_files([path.parent], nested=False)
-    return files, next((file for file in files if file.path.name.lower() == path.name.lower()), None)
+    files = [file for file in find_files([path.parent], nested=False) if file.path.name != path.name]
+    if header.frames:  # each may be long to read
+        uid = header.tags.text("SeriesInstanceUID")
+        files = [file for file in files if uid and series_uid_of(file) == uid]
+    given = DicomFile(str(path))
+    others = [
+        file for file in files if file.path.name.lower() != path.name.lower() or not path.samefile(file.path)
+    ]
+    return [*others, given], given
 
 
 def _matching(candidates: list[Series], wanted: str) -> list[Series]:
@@ -86,7 +92,9 @@ def _preferred(candidates: list[Series]) -> list[Series]:
 
 def _line(series: Series) -> str:
     description = f' "{series.description}"' if series.description else ""
-    return f"{series.name}{description} ({len(series.images)} slices)"
+    return (
+        f"{series.name}{description} ({series.phase}{', ' * bool(series.phase)}{len(series.images)} slices)"
+    )
 
 
 def _listing(candidates: list[Series]) -> str:
@@ -110,5 +118,5 @@ def _why_none(path: Path, found: list[Series], files: list[DicomFile]) -> str:
         way_out = "Unpack it, and give" if is_archive(path) else "Give"
         return f"{path} holds no DICOM images. {way_out} one file, such as {volumes[0]}."
     if zips := [file for file in files if is_archive(file.name)]:
-        return f"{path} holds no DICOM images, but it does hold {zips[0]}. Give that zip itself."
+        return f"{path} holds no DICOM images, but it does hold {zips[0]}. Give that archive itself."
     return f"{path} holds no DICOM images." if files else f"{path} is empty."

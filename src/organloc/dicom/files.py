@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
+import gzip
 import io
+import lzma
 import os
+import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, Protocol
 
 from organloc.core.errors import InputError
 from organloc.core.files import PathLike
-from organloc.core.limits import MAX_FILES, MAX_UNPACKED_BYTES
+from organloc.core.limits import MAX_FILES
 from organloc.core.walk import list_tree
+from organloc.dicom.archives import archive_at, is_archive
 
 # zipfile raises RuntimeError for a password or a compression method that it lacks.
-READ_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+READ_ERRORS = (
+    OSError,
+    EOFError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    tarfile.TarError,
+    UnicodeError,
+)
 
 
 class Container(Protocol):
@@ -32,38 +44,6 @@ class Container(Protocol):
     def size(self, name: str) -> int: ...
 
     def open(self, name: str) -> IO[bytes]: ...
-
-
-@dataclass(frozen=True)
-class Zip:
-    """It is opened on first use, in each process that it is sent to."""
-
-    path: Path
-
-    @cached_property
-    def contents(self) -> zipfile.ZipFile:
-        return zipfile.ZipFile(self.path)
-
-    def names(self) -> list[str]:
-        members = self.contents.infolist()
-        size = sum(member.file_size for member in members)
-        if size > MAX_UNPACKED_BYTES:
-            raise InputError(
-                f"{self.path} claims to unpack to {size / 2**30:.0f} GiB; the limit is "
-                f"{MAX_UNPACKED_BYTES // 2**30} GiB. Unpack the scan that you need."
-            )
-        if any(member.flag_bits & 1 for member in members):
-            raise InputError(f"{self.path} needs a password. Unpack it first.")
-        return [member.filename for member in members if not member.is_dir()]
-
-    def size(self, name: str) -> int:
-        return self.contents.getinfo(name).file_size
-
-    def open(self, name: str) -> IO[bytes]:
-        return self.contents.open(name)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"path": self.path}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,11 +79,32 @@ class DicomFile:
     def folder(self) -> str:
         return os.path.dirname(str(self))  # noqa: PTH120 (pathlib would double the cost of a header)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is cheap to seek in."""
+        return self.container is None and not self._is_gzipped
+
+    @property
+    def _is_gzipped(self) -> bool:
+        return self.name.endswith((".gz", ".GZ"))
+
     def size(self) -> int:
+        """0 if only unpacking would tell."""
+        if self._is_gzipped:
+            return 0
         return self.container.size(self.name) if self.container else os.stat(self.name).st_size  # noqa: PTH116
 
     def open(self) -> IO[bytes]:
-        return self.container.open(self.name) if self.container else open(self.name, "rb", buffering=0)  # noqa: PTH123
+        stream = self.container.open(self.name) if self.container else open(self.name, "rb", buffering=0)  # noqa: PTH123, SIM115
+        if not self._is_gzipped:
+            return stream
+        is_packed = stream.read(2) == b"\x1f\x8b"  # downloads get unpacked under their old names
+        stream.seek(0)
+        if not is_packed:
+            return stream
+        unpacked: Any = gzip.GzipFile(fileobj=stream)
+        unpacked.myfileobj = stream  # so that it is closed too
+        return unpacked
 
 
 def find_files(paths: Iterable[PathLike], *, nested: bool = True) -> list[DicomFile]:
@@ -133,10 +134,6 @@ def files_in_memory(items: Iterable[Any]) -> list[DicomFile]:
     return [DicomFile(str(number), memory) for number in range(len(memory.contents))]
 
 
-def is_archive(path: PathLike) -> bool:
-    return os.fspath(path).lower().endswith(".zip")
-
-
 def _encoded(dataset: Any) -> bytes:
     file = io.BytesIO()
     has_syntax = getattr(dataset, "file_meta", {}).get("TransferSyntaxUID")
@@ -145,7 +142,7 @@ def _encoded(dataset: Any) -> bytes:
 
 
 def _members(path: Path) -> list[DicomFile]:
-    archive = Zip(path)
+    archive = archive_at(path)
     try:
         names = archive.names()
     except READ_ERRORS as error:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -16,6 +18,9 @@ LOCALIZER_WORDS = ("LOCALIZER", "SCOUT", "TOPOGRAM", "SURVIEW")
 # Maps computed from CT, by a word of their ImageType or by their RescaleType: perfusion, then spectral.
 DERIVED_MAPS = {"RCBF", "RCBV", "CBF", "CBV", "MTT", "TTP"}
 DERIVED_MAPS |= {"EFF_ATOMIC_NUM", "ELECTRON_DENSITY", "MAT_SPECIFIC", "Z_EFF", "ED", "EDW", "MGML"}
+DERIVED_MAPS |= {"MAT_FRACTIONAL", "MAT_VALUE_BASED"}
+# A RescaleType that is a share, an optical density or a concentration. Many write "US" for true HU.
+OTHER_UNITS = re.compile(r"PCT|OD|.*(%|/|MG|UG|ML).*", re.IGNORECASE)
 CT_CLASSES = ("", *(f"1.2.840.10008.5.1.4.1.1.2{kind}" for kind in ("", ".1", ".2")))
 CT_MODALITIES = ("CT", "OT", "")  # converters write "other", or nothing
 
@@ -75,7 +80,7 @@ class Image:
 
     @property
     def is_derived_map(self) -> bool:
-        return not DERIVED_MAPS.isdisjoint([*self.image_type.split("\\"), self.tags.text("RescaleType")])
+        return _is_derived_map(self.image_type, self.tags.text("RescaleType"))
 
     @property
     def is_colour(self) -> bool:
@@ -115,6 +120,14 @@ def read_header(file: DicomFile) -> Header | None:
         raise DamagedFileError(file, error) from None
 
 
+def series_uid_of(file: DicomFile) -> str:
+    """From the first bytes alone, which is much quicker for a file of many frames."""
+    header = Header()
+    with suppress(ValueError, *READ_ERRORS), file.open() as stream:
+        parse(stream.read(8 * FIRST_READ_BYTES), header, whole=False)
+    return header.tags.text("SeriesInstanceUID")
+
+
 def images_of(file: DicomFile, header: Header) -> list[Image]:
     """The frames of a file: none for a report, a structure set or a DICOMDIR."""
     tags = header.tags
@@ -133,7 +146,7 @@ def images_of(file: DicomFile, header: Header) -> list[Image]:
         needed = shape[0] * shape[1] * count * tags.integer("BitsAllocated", 16) // 8
         held = header.pixel_length
         if header.syntax != DEFLATED:
-            held = min(held, file.size() - header.pixel_start)
+            held = min(held, (file.size() or math.inf) - header.pixel_start)  # type: ignore[assignment]
         if held < needed:
             raise DamagedFileError(file, f"it holds {held:,} of {needed:,} bytes of pixels")
     if not header.frames:
@@ -155,6 +168,12 @@ def _merged(shared: Tags, own: Tags) -> Tags:
     tags = Tags(shared | own)
     tags.order = shared.order
     return tags
+
+
+@lru_cache(maxsize=64)
+def _is_derived_map(image_type: str, unit: str) -> bool:
+    words = [word.strip() for word in (*image_type.split("\\"), unit)]
+    return not DERIVED_MAPS.isdisjoint(words) or bool(OTHER_UNITS.fullmatch(unit))
 
 
 @lru_cache(maxsize=64)

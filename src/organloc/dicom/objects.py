@@ -11,6 +11,7 @@ from pydicom.uid import generate_uid
 
 from organloc import __version__
 from organloc.core.geometry import VoxelGrid
+from organloc.core.seals import BLANK
 from organloc.dicom.references import SourceSeries, SourceSlice
 from organloc.dicom.terms import Code, organ_codes
 
@@ -106,7 +107,7 @@ def derived_object(source: SourceSeries, class_uid: str, modality: str, series_n
 
 def as_file(dataset: Dataset, transfer_syntax: Any) -> Dataset:
     """``dataset``, ready for its ``save_as``."""
-    dataset.preamble, dataset.file_meta = bytes(128), FileMetaDataset()
+    dataset.preamble, dataset.file_meta = BLANK.ljust(128, b"\0"), FileMetaDataset()
     dataset.file_meta.MediaStorageSOPClassUID = dataset.SOPClassUID
     dataset.file_meta.MediaStorageSOPInstanceUID = dataset.SOPInstanceUID
     dataset.file_meta.TransferSyntaxUID = transfer_syntax

@@ -11,6 +11,8 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from organloc.core.errors import InputError
+from organloc.core.limits import MAX_HEADER_BYTES
+from organloc.core.slabs import rescale
 from organloc.dicom.files import READ_ERRORS
 from organloc.dicom.images import DamagedFileError, Image
 from organloc.dicom.tags import DEFLATED, ITEM, UNDEFINED_LENGTH
@@ -33,10 +35,11 @@ class Encoding(NamedTuple):
     """How an image's stored values stand for real ones."""
 
     dtype: np.dtype
-    unused_bits: int
+    unused_bits: tuple[int, int]  # above the value, and below it
     slope: float
     intercept: float
-    padding: int | None  # the stored value that marks pixels outside the image, if the file names one
+    padding: tuple[int, ...]  # the stored value that marks pixels outside the image, or the ends of a range
+    table: tuple[int, bytes] | None  # a Modality LUT: the first stored value that it maps, and its entries
 
     @classmethod
     def of(cls, image: Image) -> Encoding:
@@ -44,14 +47,36 @@ class Encoding(NamedTuple):
         bits, signed = tags.integer("BitsAllocated", 16), tags.integer("PixelRepresentation")
         if bits not in (8, 16, 32):
             raise InputError(f"{image.file} has pixels of {bits} bits, so it is not a CT image.")
-        padding = tags.binary("PixelPaddingValue", "h" if signed else "H")
+        value, stored = "h" if signed else "H", min(tags.integer("BitsStored") or bits, bits)
+        is_plain = image.header.pixel_length != UNDEFINED_LENGTH  # decoders give the value alone
+        below = min(max(tags.integer("HighBit") + 1 - stored, 0), bits - stored) * is_plain
+        padding = tags.binary("PixelPaddingValue", value)
+        table = None
+        if "LUTData" in tags:
+            entries, first, _ = tags.binary("LUTDescriptor", f"H{value}H") or (-1, 0, 0)
+            if len(tags["LUTData"]) != 2 * (entries or 2**16):
+                raise DamagedFileError(image.file, "its Modality LUT does not have the length that it states")
+            table = int(first), np.frombuffer(tags["LUTData"], f"{tags.order}u2").astype(np.uint16).tobytes()
         return cls(
             np.dtype(f"{'i' if signed else 'u'}{bits // 8}"),
-            max(0, bits - (tags.integer("BitsStored") or bits)),
+            (bits - stored - below, below),
             tags.number("RescaleSlope") or 1.0,
             tags.number("RescaleIntercept"),
-            int(padding[0]) if padding else None,
+            tuple(map(int, sorted(padding and padding + tags.binary("PixelPaddingRangeLimit", value)))),
+            table,
         )
+
+    def is_padding(self, stored: np.ndarray) -> np.ndarray:
+        return (
+            (stored >= self.padding[0]) & (stored <= self.padding[-1]) if self.padding else np.zeros((), bool)
+        )
+
+    def real_values(self, stored: np.ndarray) -> np.ndarray:
+        """May overwrite ``stored``."""
+        if self.table is not None:
+            first, entries = self.table
+            stored = np.frombuffer(entries, np.uint16).take(stored.astype(np.int32) - first, mode="clip")
+        return rescale(stored, self.slope, self.intercept)
 
 
 def stored_values(frames: Sequence[tuple[PixelReader, int]], encoding: Encoding) -> np.ndarray:
@@ -59,11 +84,12 @@ def stored_values(frames: Sequence[tuple[PixelReader, int]], encoding: Encoding)
     values = np.empty((len(frames), *frames[0][0].shape), encoding.dtype)
     for (reader, frame), place in zip(frames, values, strict=True):
         reader.read_into(place, frame)
-    if encoding.unused_bits and encoding.dtype.kind == "u":  # they may hold an overlay
-        values &= np.iinfo(encoding.dtype).max >> encoding.unused_bits
-    elif encoding.unused_bits:  # or lack the sign
-        values <<= encoding.unused_bits
-        values >>= encoding.unused_bits
+    above, below = encoding.unused_bits
+    if below or (above and encoding.dtype.kind == "i"):  # the bits above may lack the sign
+        values <<= above
+        values >>= above + below
+    elif above:  # or hold an overlay
+        values &= np.iinfo(encoding.dtype).max >> above
     return values
 
 
@@ -100,10 +126,10 @@ class PixelReader:
 
     def _unpacked(self) -> bytes | None:
         """The content of a file in which seeking would mean inflating it again from the start."""
-        if self.header.syntax != DEFLATED and not self.file.container:
+        if self.header.syntax != DEFLATED and self.file.is_plain:
             return None
         with self.file.open() as stream:
-            content = stream.read()
+            content = stream.read(self.start + 2 * self.count * self.frame_bytes + MAX_HEADER_BYTES)
         if self.header.syntax != DEFLATED:
             return content
         size = self.start + self.count * self.frame_bytes

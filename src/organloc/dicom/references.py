@@ -1,6 +1,7 @@
 """The DICOM series that a SEG or an RTSTRUCT refers to."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pydicom import Dataset, dcmread
@@ -11,6 +12,7 @@ from organloc.dicom.files import READ_ERRORS
 from organloc.dicom.series import Series
 from organloc.dicom.tags import Tags
 
+ALWAYS_LOSSY = ("1.2.840.10008.1.2.4.50", "1.2.840.10008.1.2.4.51")  # baseline and extended JPEG
 SALT = generate_uid(None)
 SHARED_UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
 
@@ -29,6 +31,7 @@ class SourceSeries:
     frame_of_reference_uid: str
     slices: list[SourceSlice]  # by k
     findings: tuple[Finding, ...]
+    compression: Mapping[str, str] = field(default_factory=dict)  # the attributes that tell of a lossy one
 
 
 def source_series(series: Series) -> SourceSeries:
@@ -57,7 +60,23 @@ def source_series(series: Series) -> SourceSeries:
         "not link it to the images by itself."
     )
     findings = (Finding("new_uids", message),) if missing else ()
-    return SourceSeries(whole_header(series), study, series_uid, frame_of_reference, slices, findings)
+    return SourceSeries(
+        whole_header(series), study, series_uid, frame_of_reference, slices, findings, _compression(series)
+    )
+
+
+def _compression(series: Series) -> dict[str, str]:
+    """Those of the most compressed image, if any is lossy."""
+    lossy = [
+        i.tags
+        for i in series.images
+        if i.tags.text("LossyImageCompression") == "01" or i.header.syntax in ALWAYS_LOSSY
+    ]
+    if not lossy:
+        return {"LossyImageCompression": "00"}
+    worst = max(lossy, key=lambda tags: tags.number("LossyImageCompressionRatio"))
+    stated = {key: worst.text(key) for key in ("LossyImageCompressionRatio", "LossyImageCompressionMethod")}
+    return {"LossyImageCompression": "01", **{key: text for key, text in stated.items() if text}}
 
 
 def whole_header(series: Series) -> Dataset:

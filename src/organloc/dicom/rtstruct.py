@@ -1,6 +1,8 @@
 """The label map as a DICOM RT Structure Set: closed contours in the planes of the source slices."""
 
 from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
 
 import contourpy
 import numpy as np
@@ -61,13 +63,32 @@ def structure_set(contents: Contents, source: SourceSeries) -> Dataset:
 
 
 def _outlines(mask: np.ndarray) -> Iterator[np.ndarray]:
-    """Polygons of (i, j) that pass between the voxels of ``mask[j, i]`` and the rest. Holes get their own."""
+    """Polygons of (i, j) that pass between the voxels of ``mask[j, i]`` and the rest, with keyholes."""
     rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
     padded = np.pad(mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], 1)
-    for line in contourpy.contour_generator(z=padded, line_type="Separate").lines(0.5):
-        steps = np.diff(np.asarray(line), axis=0)
-        turns = (steps != np.roll(steps, 1, axis=0)).any(axis=1)
-        yield np.asarray(line)[:-1][turns] + (columns[0] - 1, rows[0] - 1)
+    filled: Any = contourpy.contour_generator(z=padded, fill_type="OuterOffset").filled(0.5, 2)
+    for points, starts in zip(*filled, strict=True):
+        polygon, *holes = (_corners(points[start:stop]) for start, stop in pairwise(starts))
+        holes = [np.roll(hole, -np.lexsort(hole.T)[0], axis=0) for hole in holes]  # each from its top
+        for hole in sorted(holes, key=lambda hole: hole[0, ::-1].tolist()):
+            polygon = _with_keyhole(polygon, hole)
+        yield polygon + np.array([columns[0] - 1, rows[0] - 1])
+
+
+def _corners(closed: np.ndarray) -> np.ndarray:
+    steps = np.diff(closed, axis=0)
+    return closed[:-1][(steps != np.roll(steps, 1, axis=0)).any(axis=1)]
+
+
+def _with_keyhole(polygon: np.ndarray, hole: np.ndarray) -> np.ndarray:
+    """Join ``hole`` on by a channel of no width. It runs between two rows of voxels, and so cuts none."""
+    (x, y), ends = hole[0], np.roll(polygon, -1, axis=0)
+    rise = ends[:, 1] - polygon[:, 1]
+    share = (y - polygon[:, 1]) / np.where(rise, rise, np.nan)
+    crossings = polygon[:, 0] + share * (ends[:, 0] - polygon[:, 0])
+    edge = np.where((share >= 0) & (share <= 1) & (crossings < x), crossings, -np.inf).argmax()
+    mouth = [[crossings[edge], y]]
+    return np.concatenate([polygon[: edge + 1], mouth, hole, hole[:1], mouth, polygon[edge + 1 :]])
 
 
 def _contour(points: np.ndarray, source: SourceSlice) -> Dataset:

@@ -55,7 +55,6 @@ def segmentation(contents: Contents, source: SourceSeries) -> Dataset:
             PerFrameFunctionalGroupsSequence=[
                 _frame_groups(number, k, ranks[k], contents.grid, source) for number, k in frames
             ],
-            LossyImageCompression=source.header.get("LossyImageCompression") or "00",
             NumberOfFrames=len(frames),
             Rows=rows,
             Columns=columns,
@@ -65,6 +64,7 @@ def segmentation(contents: Contents, source: SourceSeries) -> Dataset:
             BitsAllocated=1,
             BitsStored=1,
             HighBit=0,
+            **source.compression,
         )
     )
     seg.update(_dimensions())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import re
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -17,13 +16,13 @@ from organloc.core.files import PathLike
 from organloc.core.source import Source
 from organloc.dicom.files import DicomFile, find_files
 from organloc.dicom.images import CT_MODALITIES, DamagedFileError, Image, images_of, read_header
+from organloc.dicom.privacy import without_patient
 from organloc.dicom.stacks import split_into_stacks
 from organloc.dicom.tags import Tags
 
 Kind = Literal["volume", "scouts", "skipped", "damaged"]
 
 SAME_PLANE = 2e-3  # in direction cosines, and in millimetres of pixel size
-SHORTEST_NAME = 3  # letters; a shorter part of a patient's name would match by chance
 OTHER_MODALITIES = {"MR": "MR", "PT": "PET", "NM": "nuclear medicine", "US": "ultrasound"}
 
 
@@ -50,6 +49,7 @@ class Series:
     reason: str = ""  # why it is skipped, or the whole message for a damaged one
     name: str = ""  # what `--series` takes: the series number, with a letter where that is shared
     findings: tuple[Finding, ...] = ()
+    phase: str = ""  # what tells it from the other passes of its DICOM series
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -80,12 +80,7 @@ class Series:
 
     @property
     def description(self) -> str:
-        """Staff type it by hand, so the patient's name and id are blanked out of it."""
-        description, name = self.tags.prose("SeriesDescription"), self.tags.prose("PatientName")
-        for word in (self.tags.prose("PatientID"), *re.split(r"[\^=\s,]+", name)):
-            if len(word) >= SHORTEST_NAME or not word.isascii():
-                description = re.sub(rf"(?<![a-z]){re.escape(word)}(?![a-z])", "…", description, flags=re.I)
-        return description
+        return without_patient(self.tags, "SeriesDescription")
 
     def source(self, path: PathLike) -> DicomSource:
         return DicomSource("dicom", os.fspath(path), self.files, self.describe(), self)
@@ -192,6 +187,9 @@ def _split(images: list[Image]) -> Iterator[Series]:
     if modality not in CT_MODALITIES:
         yield _series("skipped", images, f"{OTHER_MODALITIES.get(modality, modality)}, not CT")
         return
+    if lacking := _missing_parts(images):
+        yield _series("damaged", images, lacking)
+        return
     unusable: dict[str, list[Image]] = defaultdict(list)
     scouts, slices = [], []
     for image in images:
@@ -209,7 +207,7 @@ def _split(images: list[Image]) -> Iterator[Series]:
     for parallel in _by_plane(slices):
         for stack in split_into_stacks(parallel):
             if len(stack.images) > 1:
-                yield replace(_series("volume", stack.images), findings=stack.findings)
+                yield replace(_series("volume", stack.images), findings=stack.findings, phase=stack.phase)
             elif parallel[0].may_be_scout:
                 scouts += stack.images
             else:
@@ -218,6 +216,18 @@ def _split(images: list[Image]) -> Iterator[Series]:
         yield _series("scouts", scouts)
     for reason, members in unusable.items():
         yield _series("skipped", members, reason)
+
+
+def _missing_parts(images: list[Image]) -> str:
+    """What to say if the images are of a concatenation that is not all there."""
+    parts: dict[tuple[str, int], dict[int, DicomFile]] = defaultdict(dict)
+    for tags, file in ((image.tags, image.file) for image in images if "ConcatenationUID" in image.tags):
+        whole = tags.text("ConcatenationUID"), tags.integer("InConcatenationTotalNumber")
+        parts[whole][tags.integer("InConcatenationNumber")] = file
+    for (_, total), files in parts.items():
+        if len(files) < max(total, *files, 2):
+            return f"{files[min(files)]} is a part of a scan whose other parts are not in its folder."
+    return ""
 
 
 def _by_plane(images: list[Image]) -> list[list[Image]]:

@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from organloc.core.errors import Finding, InputError
-from organloc.core.geometry import VoxelGrid
+from organloc.core.geometry import ROUNDING, VoxelGrid, missing_lengths
 from organloc.dicom.images import Image
+from organloc.dicom.passes import order_in_time, split_into_passes
 
 SAME_POSITION = 0.02  # mm
-ROUNDING = 0.11  # mm by which positions written to one decimal can stray from even steps
 OFF_LINE = 1.0  # mm that a slice may lie to the side of the others
-GAP = 1.6  # times the steps round it
 
 
 class Stack(NamedTuple):
     images: list[Image]  # by increasing depth
     findings: tuple[Finding, ...]
+    phase: str  # what tells it from other passes
 
 
 def split_into_stacks(images: list[Image]) -> Iterator[Stack]:
     """Separate the passes over the same part of the body, such as two phases of contrast."""
     depth = dict(zip(images, _depths(images).tolist(), strict=True))
-    for one_pass in _by_acquisition(images, depth):
+    for one_pass, labels in split_into_passes(images, depth):
         places = _by_place(one_pass, depth)
         layers = [[place[n] for place in places if len(place) > n] for n in range(max(map(len, places)))]
         # A few repeats are where two runs of the table overlap. More are passes of their own.
@@ -35,8 +34,11 @@ def split_into_stacks(images: list[Image]) -> Iterator[Stack]:
         repeats = Finding(
             "repeated_slices", f"Left out {dropped} slices that repeat the position of another."
         )
-        for layer in kept:
-            yield Stack(layer, ((repeats,) if dropped else ()) + _gaps(np.array([depth[i] for i in layer])))
+        for number, layer in enumerate(kept, 1):
+            findings = ((repeats,) if dropped else ()) + _spacing_findings(
+                np.array([depth[i] for i in layer])
+            )
+            yield Stack(layer, findings, ", ".join(labels + (f"pass {number}",) * (len(kept) > 1)))
 
 
 def grid_of(images: Sequence[Image]) -> VoxelGrid:
@@ -62,31 +64,6 @@ def _depths(images: Sequence[Image]) -> np.ndarray:
     return np.array([image.position for image in images]) @ images[0].normal
 
 
-def _by_acquisition(images: list[Image], depth: dict[Image, float]) -> list[list[Image]]:
-    """Join acquisitions that follow one another along the table, and keep apart those that overlap."""
-    acquisitions: dict[tuple[float, str], list[Image]] = defaultdict(list)
-    for image in images:
-        acquisitions[image.tags.number("AcquisitionNumber"), image.image_type].append(image)
-    passes: list[list[Image]] = []
-    spans: list[list[tuple[float, float]]] = []
-    for _, members in sorted(acquisitions.items()):
-        low, high = min(map(depth.__getitem__, members)), max(map(depth.__getitem__, members))
-        for joined, taken in zip(passes, spans, strict=True):
-            if low == high or not any(_overlap((low, high), span) for span in taken):
-                joined += members
-                taken.append((low, high))
-                break
-        else:
-            passes.append(members)
-            spans.append([(low, high)])
-    return passes
-
-
-def _overlap(one: tuple[float, float], other: tuple[float, float]) -> bool:
-    shared = min(one[1], other[1]) - max(one[0], other[0])
-    return shared > min(one[1] - one[0], other[1] - other[0]) / 4
-
-
 def _by_place(images: list[Image], depth: dict[Image, float]) -> list[list[Image]]:
     """The images at each depth, in the order that they were made, without copies of the same one."""
     places: list[list[Image]] = []
@@ -102,22 +79,24 @@ def _by_place(images: list[Image], depth: dict[Image, float]) -> list[list[Image
     return places
 
 
-def _identity(image: Image) -> tuple[float, float, int, str]:
+def _identity(image: Image) -> tuple[Any, ...]:
     tags = image.tags
     # Without a UID, nothing shows that two files hold the same image.
     uid = tags.text("SOPInstanceUID") or str(image.file)
-    return tags.number("AcquisitionNumber"), tags.number("InstanceNumber"), image.frame, uid
+    return (
+        order_in_time(image),
+        tags.number("InstanceNumber"),
+        tags.integer("InConcatenationNumber"),
+        image.frame,
+        uid,
+    )
 
 
-def _gaps(depths: np.ndarray) -> tuple[Finding, ...]:
+def _spacing_findings(depths: np.ndarray) -> tuple[Finding, ...]:
     steps = np.diff(depths)
     if len(steps) < 2:
         return ()
-    # A step that stands out from the usual one is a gap, unless it begins a run of thicker slices.
-    like_next = np.abs(np.diff(steps)) <= 2 * ROUNDING
-    in_run = np.append(like_next, False) | np.insert(like_next, 0, False)
-    usual = np.sort(steps)[(len(steps) - 1) // 2]
-    gaps = steps[(steps > GAP * usual + ROUNDING) & ~in_run]
+    gaps, usual = steps[missing_lengths(steps) > 0], np.sort(steps)[(len(steps) - 1) // 2]
     if len(gaps):
         count = "a gap" if len(gaps) == 1 else f"{len(gaps)} gaps"
         message = f"Slices are missing: {count} of up to {gaps.max():.3g} mm, where {usual:.3g} mm is usual."

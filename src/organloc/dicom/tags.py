@@ -26,18 +26,33 @@ KEYWORDS = {
     0x00080016: "SOPClassUID",
     0x00080018: "SOPInstanceUID",
     0x00080032: "AcquisitionTime",
+    0x00080033: "ContentTime",
+    0x00080050: "AccessionNumber",
     0x00080060: "Modality",
     0x0008103E: "SeriesDescription",
     0x00089007: "FrameType",
     0x00100010: "PatientName",
     0x00100020: "PatientID",
+    0x00100030: "PatientBirthDate",
+    0x00101000: "OtherPatientIDs",
+    0x00101001: "OtherPatientNames",
+    0x00101005: "PatientBirthName",
+    0x00180022: "ScanOptions",
     0x00180050: "SliceThickness",
+    0x00180060: "KVP",
+    0x00181060: "TriggerTime",
     0x00181111: "DistanceSourceToPatient",
+    0x00181210: "ConvolutionKernel",
     0x00185100: "PatientPosition",
     0x00185101: "ViewPosition",
+    0x00189074: "FrameAcquisitionDateTime",
+    0x00189214: "RespiratoryCyclePosition",
+    0x00189236: "CardiacCyclePosition",
     0x00189303: "TubeAngle",
     0x00189313: "DataCollectionCenterPatient",
     0x00189335: "DistanceSourceToDataCollectionCenter",
+    0x00189344: "ContrastBolusAgentPhase",
+    0x0018937C: "MonoenergeticEnergyEquivalent",
     0x00190010: "PrivateCreator0019",
     0x00191026: "GeTubeAzimuth",
     0x0020000D: "StudyInstanceUID",
@@ -48,6 +63,22 @@ KEYWORDS = {
     0x00200032: "ImagePositionPatient",
     0x00200037: "ImageOrientationPatient",
     0x00200052: "FrameOfReferenceUID",
+    0x00200100: "TemporalPositionIdentifier",
+    0x00204000: "ImageComments",
+    0x00209056: "StackID",
+    0x00209128: "TemporalPositionIndex",
+    0x00209153: "NominalCardiacTriggerDelayTime",
+    0x00209156: "FrameAcquisitionNumber",
+    0x00209157: "DimensionIndexValues",
+    0x00209161: "ConcatenationUID",
+    0x00209162: "InConcatenationNumber",
+    0x00209163: "InConcatenationTotalNumber",
+    0x00209241: "NominalPercentageOfCardiacPhase",
+    0x00209245: "NominalPercentageOfRespiratoryPhase",
+    0x00209252: "ActualCardiacTriggerDelayTime",
+    0x00209255: "NominalRespiratoryTriggerDelayTime",
+    0x00209257: "ActualRespiratoryTriggerDelayTime",
+    0x0020930D: "TemporalPositionTimeOffset",
     0x00280002: "SamplesPerPixel",
     0x00280004: "PhotometricInterpretation",
     0x00280008: "NumberOfFrames",
@@ -56,22 +87,34 @@ KEYWORDS = {
     0x00280030: "PixelSpacing",
     0x00280100: "BitsAllocated",
     0x00280101: "BitsStored",
+    0x00280102: "HighBit",
     0x00280103: "PixelRepresentation",
     0x00280120: "PixelPaddingValue",
+    0x00280121: "PixelPaddingRangeLimit",
     0x00281052: "RescaleIntercept",
     0x00281053: "RescaleSlope",
     0x00281054: "RescaleType",
+    0x00282110: "LossyImageCompression",
+    0x00282112: "LossyImageCompressionRatio",
+    0x00282114: "LossyImageCompressionMethod",
+    0x00283002: "LUTDescriptor",
+    0x00283006: "LUTData",
 }
 # Sequences whose attributes count as their parent's: the shared functional groups of an enhanced file,
 # then the groups for frame type, CT acquisition, geometry and position, plane, pixel size and rescaling.
 FLATTENED = {0x52009229, 0x00189329, 0x00189301, 0x00189312, 0x00189326}
 FLATTENED |= {0x00209113, 0x00209116, 0x00289110, 0x00289145}
+# Then frame content, cardiac, respiratory and temporal position, contrast, X-ray details, reconstruction,
+# energy, what a conversion from single frames kept, and the modality's look-up table.
+FLATTENED |= {0x00209111, 0x00189118, 0x00209253, 0x00209310, 0x00189341, 0x00189325, 0x00189314, 0x00189364}
+FLATTENED |= {0x00209170, 0x00209171, 0x00283000}
 PER_FRAME = 0x52009230
 PIXEL_DATA = 0x7FE00010
 ITEM = 0xFFFEE000
 UNDEFINED_LENGTH = 0xFFFFFFFF
 FIRST_GROUP_AFTER_ROWS = 0x0029
 MAX_NESTING = 64
+BARE_BIG_ENDIAN = b"\0\x08\0"  # how a data set of group 8 starts
 
 _SHORT_VRS = {vr.encode() for vr in "AE AS AT CS DA DS DT FD FL IS LO LT PN SH SL SS ST TM UI UL US".split()}  # noqa: SIM905
 _LONG_VRS = {vr.encode() for vr in "OB OD OF OL OV OW SQ SV UC UN UR UT UV".split()}  # noqa: SIM905
@@ -133,7 +176,8 @@ class Header:
 
 def looks_like_dicom(data: bytes) -> bool:
     """Whether ``data`` starts a DICOM file, or a bare data set as old archives stored them."""
-    return data[128:132] == b"DICM" or (data[:2] in (b"\x02\0", b"\x08\0") and data[3:4] == b"\0")
+    is_bare = (data[:2] in (b"\x02\0", b"\x08\0") and data[3:4] == b"\0") or data[:3] == BARE_BIG_ENDIAN
+    return is_bare or data[128:132] == b"DICM"
 
 
 def parse(data: bytes, header: Header, *, whole: bool) -> None:
@@ -144,6 +188,8 @@ def parse(data: bytes, header: Header, *, whole: bool) -> None:
     try:
         at = 132 if data[128:132] == b"DICM" else 0
         at = header.body_start = _Parser(data, header, "<", last_group=2).dataset(at, len(data), header.tags)
+        if not at and data.startswith(BARE_BIG_ENDIAN):
+            header.tags["TransferSyntaxUID"] = BIG_ENDIAN.encode()
         if header.syntax == DEFLATED:
             inflater = zlib.decompressobj(-zlib.MAX_WBITS)
             data, at = inflater.decompress(data[at:], MAX_HEADER_BYTES), 0

@@ -13,7 +13,7 @@ import numpy as np
 
 from organloc.core.errors import InputError
 from organloc.core.limits import check_shape
-from organloc.core.slabs import Batches, Jobs, rescale, rescaled_type
+from organloc.core.slabs import Batches, Jobs, rescaled_type
 from organloc.core.volume import Volume, choose_frame
 from organloc.dicom.choice import choose_series, files_round
 from organloc.dicom.files import DicomFile, InMemory, files_in_memory
@@ -74,9 +74,10 @@ def _read_slab(images: list[Image], shared: dict[DicomFile, PixelReader]) -> np.
 
 
 def _hounsfield_units(stored: np.ndarray, encoding: Encoding) -> np.ndarray:
-    _, _, slope, intercept, padding = encoding
-    if padding is None or padding * slope + intercept <= DENSEST_TISSUE:
-        return rescale(stored, slope, intercept)
-    outside = stored == padding
+    """One value of padding that tissue can have is left alone, since some files name water's by mistake."""
+    padding = [value * encoding.slope + encoding.intercept for value in encoding.padding]
+    if max(padding, default=PADDING_HU) <= (DENSEST_TISSUE if len(padding) == 1 else PADDING_HU):
+        return encoding.real_values(stored)
+    outside = encoding.is_padding(stored)
     stored[outside] = 0
-    return np.where(outside, PADDING_HU, rescale(stored, slope, intercept))
+    return np.where(outside, PADDING_HU, encoding.real_values(stored))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable
 from pathlib import Path
 from pkgutil import resolve_name
@@ -9,6 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from organloc.core.errors import Finding, FindingHandler, InputError, report
 from organloc.core.files import PathLike, Writer, write_together
+from organloc.core.names import file_safe
+from organloc.core.seals import seal_of
 from organloc.core.structures import match_name
 
 if TYPE_CHECKING:
@@ -23,6 +26,7 @@ class Export(NamedTuple):
     """
 
     writers: str
+    files: str  # a pattern that their names match
     tasks: tuple[str, ...] = ("ct",)  # the kinds of result that have it
     default_for: tuple[str, ...] = ()
     needs_dicom: bool = False
@@ -30,13 +34,13 @@ class Export(NamedTuple):
 
 BOTH = ("ct", "scout")
 EXPORTS = {
-    "json": Export("organloc.export.documents:result_json", BOTH, BOTH),
-    "maps": Export("organloc.export.maps:confidence_maps", default_for=("ct",)),
-    "labels": Export("organloc.export.maps:label_map"),
-    "slicer": Export("organloc.export.documents:slicer_json", BOTH, ("scout",)),
-    "seg": Export("organloc.export.dicom_objects:seg", needs_dicom=True),
-    "rtstruct": Export("organloc.export.dicom_objects:rtstruct", needs_dicom=True),
-    "picture": Export("organloc.export.documents:picture", BOTH, BOTH),
+    "json": Export("organloc.export.documents:result_json", "result.json", BOTH, BOTH),
+    "maps": Export("organloc.export.maps:confidence_maps", "confidence_*.nii.gz", default_for=("ct",)),
+    "labels": Export("organloc.export.maps:label_map", "organ_labels.nii.gz"),
+    "slicer": Export("organloc.export.documents:slicer_json", "organs.mrk.json", BOTH, ("scout",)),
+    "seg": Export("organloc.export.dicom_objects:seg", "organs.seg.dcm", needs_dicom=True),
+    "rtstruct": Export("organloc.export.dicom_objects:rtstruct", "organs.rtstruct.dcm", needs_dicom=True),
+    "picture": Export("organloc.export.documents:picture", "picture.png", BOTH, BOTH),
 }
 
 
@@ -58,12 +62,14 @@ def export_result(
     kinds: str | Iterable[str] | None = None,
     *,
     volume: Volume | None = None,
+    overwrite: bool = False,
     on_finding: FindingHandler | None = None,
 ) -> list[Path]:
     """Write ``result`` into ``folder``, every file or none, and return the files.
 
-    ``kinds`` are from ``EXPORTS``. ``volume``, if given, must be what was located. ``on_finding`` hears what
-    a format could not express; without it, that is a Python warning.
+    ``kinds`` are from ``EXPORTS``. ``volume``, if given, must be what was located. ``overwrite`` also allows
+    files to be replaced that organloc did not write, or that were edited. ``on_finding`` hears what a format
+    could not express; without it, that is a Python warning.
     """
     folder = Path(folder)
     if folder.exists() and not folder.is_dir():
@@ -77,11 +83,11 @@ def export_result(
             choices = ", ".join(name for name, export in EXPORTS.items() if result.task in export.tasks)
             raise InputError(f"Scouts cannot be exported as {kind}. Choose from: {choices}.")
         writers |= resolve_name(EXPORTS[kind].writers)(result, findings)
-    written = write_together(
-        {folder / name: each for name, each in writers.items()}, inputs=result.source.files
-    )
-    if any(folder.glob("confidence_*")):
-        resolve_name("organloc.export.maps:remove_stale_maps")(result, folder)
+    stale = _stale_files(result, folder)
+    paths = {folder / name: writer for name, writer in writers.items()}
+    written = write_together(paths, inputs=result.source.files, overwrite=overwrite, scan=result.fingerprint)
+    for path in stale - set(written):
+        path.unlink(missing_ok=True)
     report(dict.fromkeys(findings), on_finding)
     return written
 
@@ -89,3 +95,25 @@ def export_result(
 def _is_of(result: OrganResults, volume: Volume) -> bool:
     affine = getattr(getattr(result, "grid", None), "affine", None)
     return volume.source == result.source and bool((volume.grid.affine == affine).all())
+
+
+def _stale_files(result: OrganResults, folder: Path) -> set[Path]:
+    """Our own unchanged exports of another scan, and our maps of organs that are absent now."""
+    try:
+        earlier = json.loads((folder / "result.json").read_bytes())["source"]
+    except (OSError, ValueError, LookupError, TypeError):
+        earlier = None
+    own = {result.fingerprint, *([None] if earlier in (None, result.source) else [])}
+    absent = {map_name(name) for name, organ in result.items() if organ.box is None}
+    return {
+        path
+        for export in EXPORTS.values()
+        for path in folder.glob(export.files)
+        if (seal := seal_of(path))
+        and (seal.scan not in own or path.name in absent)
+        and path not in result.source.files
+    }
+
+
+def map_name(organ: str) -> str:
+    return f"confidence_{file_safe(organ)}.nii.gz"

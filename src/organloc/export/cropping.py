@@ -35,13 +35,25 @@ class Crop:
         }
         return replace(self, companions=blocks)
 
-    def save(self, path: PathLike, *, on_finding: FindingHandler | None = None) -> list[Path]:
-        """Write the scan to ``path`` and each companion beside it, as ``<path's name>_<its own name>``."""
-        path = Path(path)
+    def save(
+        self, path: PathLike, *, overwrite: bool = False, on_finding: FindingHandler | None = None
+    ) -> list[Path]:
+        """Write the scan to ``path`` and each companion beside it, as ``<path's name>_<its own name>``.
+
+        A file of such a name is replaced only if organloc wrote it and it is unchanged, or with
+        ``overwrite``.
+        """
+        return self.write(Path(path), [Path(path)], overwrite, on_finding)
+
+    def write(
+        self, path: Path, named: list[Path], overwrite: bool, on_finding: FindingHandler | None
+    ) -> list[Path]:
         volumes = dict(zip(output_paths(path, self.companions), self._volumes, strict=True))
         written = write_together(
             {output: partial(write_volume, volume) for output, volume in volumes.items()},
             inputs=[file for volume in self._volumes for file in volume.files],
+            named=named,
+            overwrite=overwrite,
         )
         report(uneven_findings(self.volume.grid), on_finding)
         return written

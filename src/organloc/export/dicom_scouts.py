@@ -18,6 +18,7 @@ def write_scouts(
     folder: PathLike,
     *,
     volume: Volume | None = None,
+    overwrite: bool = False,
     on_finding: FindingHandler | None = None,
 ) -> list[Path]:
     """Write ``ap.dcm`` and ``lateral.dcm`` as one series: in the study of ``volume``, if that is DICOM."""
@@ -30,4 +31,4 @@ def write_scouts(
     writers = {
         Path(folder, f"{view}.dcm"): partial(save, each) for view, each in zip(scouts, datasets, strict=True)
     }
-    return write_together(writers, inputs=volume.files if volume else ())
+    return write_together(writers, inputs=volume.files if volume else (), overwrite=overwrite)

@@ -9,6 +9,7 @@ from typing import Any
 from organloc.core.errors import Finding
 from organloc.core.files import Writer
 from organloc.core.results import OrganResults
+from organloc.core.seals import BLANK
 from organloc.export.slicer import slicer_markups
 
 PAINTERS = {"ct": "organloc.export.picture:draw_volume", "scout": "organloc.export.scout_picture:draw_scouts"}
@@ -26,9 +27,16 @@ def slicer_json(result: OrganResults, findings: list[Finding]) -> dict[str, Writ
 
 
 def picture(result: OrganResults, findings: list[Finding]) -> dict[str, Writer]:
-    draw = resolve_name(PAINTERS[result.task])
-    return {"picture.png": lambda path: draw(result).save(path, "PNG", compress_level=1)}
+    return {"picture.png": lambda path: save_picture(resolve_name(PAINTERS[result.task])(result), path)}
+
+
+def save_picture(image: Any, path: Path) -> None:
+    from PIL.PngImagePlugin import PngInfo
+
+    comment = PngInfo()
+    comment.add_text("Software", BLANK.decode())
+    image.save(path, "PNG", compress_level=1, pnginfo=comment)
 
 
 def _write_json(content: dict[str, Any], path: Path) -> None:
-    path.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+    path.write_bytes(json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")

@@ -11,9 +11,9 @@ import numpy as np
 from organloc.core.errors import Finding
 from organloc.core.files import Writer
 from organloc.core.geometry import VoxelGrid
-from organloc.core.names import file_safe
 from organloc.core.raster import Raster
 from organloc.core.results import Result
+from organloc.export import map_name
 from organloc.export.nifti import uneven_findings, write_nifti
 from organloc.export.sampling import SampledMap, label_planes, label_values, mapped_organs
 
@@ -25,23 +25,12 @@ HEADER_BYTES = 348
 def confidence_maps(result: Result, findings: list[Finding]) -> dict[str, Writer]:
     maps = mapped_organs(result)
     findings += uneven_findings(result.grid) if maps else []
-    return {_map_name(name): partial(write_map, raster, result.grid) for name, raster in maps.items()}
+    return {map_name(name): partial(write_map, raster, result.grid) for name, raster in maps.items()}
 
 
 def label_map(result: Result, findings: list[Finding]) -> dict[str, Writer]:
     findings += uneven_findings(result.grid)
     return {"organ_labels.nii.gz": partial(write_labels, result)}
-
-
-def remove_stale_maps(result: Result, folder: Path) -> None:
-    """Remove the maps that an earlier export left for organs that are absent now."""
-    for name, organ in result.items():
-        if organ.status == "absent" and is_our_map(folder / _map_name(name)):
-            (folder / _map_name(name)).unlink()
-
-
-def _map_name(organ: str) -> str:
-    return f"confidence_{file_safe(organ)}.nii.gz"
 
 
 def write_map(confidence: Raster, grid: VoxelGrid, path: Path) -> None:

@@ -1,10 +1,11 @@
 """Writing NIfTI files slice by slice, so that a volume on the input's grid is never held whole."""
 
 import json
-from collections.abc import Iterable
-from contextlib import nullcontext
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import nibabel
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from organloc.core.errors import Finding
 from organloc.core.geometry import LPS_TO_RAS, VoxelGrid
+from organloc.core.seals import BLANK
 
 EVEN_MM = 0.1  # slices this close to even spacing count as evenly spaced
 RIGHT_ANGLE_TOLERANCE = 1e-4  # the cosine between two axes, above which a qform cannot describe them
@@ -49,7 +51,8 @@ def write_nifti(
     header.set_data_dtype(np.dtype(dtype).newbyteorder("="))
     header.set_slope_inter(slope, 0)
     header.set_xyzt_units("mm")
-    header["descrip"] = description
+    compressed = path.name.lower().endswith(".gz")
+    header["descrip"] = description if compressed else f"{description}, {BLANK.decode()}"
     affine, misplacement = grid.evened()
     directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
     is_sheared = np.abs(directions.T @ directions - np.eye(3)).max() > RIGHT_ANGLE_TOLERANCE
@@ -61,11 +64,20 @@ def write_nifti(
     if notes:
         header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", json.dumps(notes).encode()))
 
-    compressed = path.name.lower().endswith(".gz")
-    with (
-        path.open("wb") as file,
-        igzip.IGzipFile("", "wb", 1, file, mtime=0) if compressed else nullcontext(file) as stream,
-    ):
+    with path.open("wb") as file, gzipped(file, BLANK) if compressed else nullcontext(file) as stream:
         header.write_to(stream)
         for plane in planes:
             stream.write(np.ascontiguousarray(plane, header.get_data_dtype()).data.cast("B"))
+
+
+@contextmanager
+def gzipped(file: IO[bytes], comment: bytes = b"") -> Iterator[Any]:
+    """A gzip stream, whose header can hold a comment."""
+    start = file.tell()
+    file.write(bytes(len(comment) + bool(comment)))
+    with igzip.IGzipFile("", "wb", 1, file, mtime=0) as stream:
+        yield stream
+    if comment:  # the ten bytes that the stream began with become the end of a longer header
+        file.seek(start)
+        file.write(b"\x1f\x8b\x08\x10\0\0\0\0\0\xff" + comment + b"\0")
+        file.seek(0, os.SEEK_END)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from organloc import __version__
 from organloc.core.geometry import Box
 from organloc.core.results import OrganResults
 from organloc.core.structures import structure
@@ -37,7 +38,15 @@ def _roi(name: str, box: Box) -> dict[str, Any]:
         "center": centre,
         "orientation": np.eye(3).ravel().tolist(),
         "size": np.nan_to_num(box.size, nan=FLAT_MM).round(3).tolist(),
-        "controlPoints": [{"id": "1", "label": name, "position": centre, "positionStatus": "defined"}],
+        "controlPoints": [
+            {
+                "id": "1",
+                "label": name,
+                "description": f"organloc {__version__}",
+                "position": centre,
+                "positionStatus": "defined",
+            }
+        ],
     }
 
 

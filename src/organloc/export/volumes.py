@@ -3,10 +3,11 @@
 from pathlib import Path
 
 import numpy as np
-from isal import igzip, isal_zlib
+from isal import isal_zlib
 
+from organloc.core.seals import BLANK
 from organloc.core.volume import Volume
-from organloc.export.nifti import write_nifti
+from organloc.export.nifti import gzipped, write_nifti
 from organloc.reading.metaimage import TYPES
 
 NRRD_TYPES = {"float32": "float", "float64": "double"}  # integers go by numpy's names
@@ -27,14 +28,15 @@ def _nifti(volume: Volume, stored: np.dtype, path: Path) -> None:
 def _nrrd(volume: Volume, stored: np.dtype, path: Path) -> None:
     *directions, origin = (f"({_numbers(column, ',')})" for column in volume.grid.evened()[0][:3].T)
     header = (
-        f"NRRD0004\ntype: {NRRD_TYPES.get(stored.name, stored.name)}\ndimension: 3\n"
+        f"NRRD0004\n# {BLANK.decode()}\n"
+        f"type: {NRRD_TYPES.get(stored.name, stored.name)}\ndimension: 3\n"
         f"space: left-posterior-superior\nsizes: {_numbers(volume.grid.shape)}\n"
         f"space directions: {' '.join(directions)}\nkinds: domain domain domain\nendian: little\n"
         f"encoding: gzip\nspace origin: {origin}\n\n"
     )
     with path.open("wb") as file:
         file.write(header.encode())
-        with igzip.IGzipFile("", "wb", 1, file, mtime=0) as stream:
+        with gzipped(file) as stream:
             for plane in volume.voxels.T:
                 stream.write(plane.astype(stored).tobytes())
 
@@ -44,6 +46,7 @@ def _metaimage(volume: Volume, stored: np.dtype, path: Path) -> None:
     spacing = np.linalg.norm(affine[:3, :3], axis=0)
     packed = [*(packer.compress(plane.astype(stored).tobytes()) for plane in volume.voxels.T), packer.flush()]
     header = (
+        f"Comment = {BLANK.decode()}\n"
         "ObjectType = Image\nNDims = 3\nBinaryData = True\nBinaryDataByteOrderMSB = False\n"
         f"CompressedData = True\nCompressedDataSize = {sum(map(len, packed))}\n"
         f"TransformMatrix = {_numbers((affine[:3, :3] / spacing).T)}\nOffset = {_numbers(affine[:3, 3])}\n"

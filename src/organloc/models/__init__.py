@@ -1,8 +1,6 @@
 """Model files: one ``.npz`` of plain arrays with JSON metadata, so that loading one runs no code."""
 
 import json
-import zipfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ from organloc.core.errors import InputError
 from organloc.core.files import PathLike, written_whole
 
 FORMAT_VERSION = 1
+LARGEST_MODEL = 2**31  # bytes, unpacked
 BUNDLED = Path(__file__).parent
 
 
@@ -41,12 +40,18 @@ def read_model(path: PathLike, *, task: str) -> StoredModel:
     """Read a model file, refusing one that is for another task or from a later release."""
     try:
         with np.load(path, allow_pickle=False) as file:
+            if sum(member.file_size for member in file.zip.infolist()) > LARGEST_MODEL:
+                raise ValueError("too large")
             arrays = dict(file)
         header = json.loads(arrays.pop("header").tobytes())
-        version, stored_task, method = header.pop("format"), header.pop("task"), header.pop("method")
+        version, stored_task, method = (
+            int(header.pop("format")),
+            header.pop("task"),
+            str(header.pop("method")),
+        )
     except OSError as error:
         raise InputError(f"Cannot read the model {path}: {error.strerror or error}.") from error
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # numpy and zipfile raise many kinds
         raise InputError(f"{path} is not an organloc model, or it is damaged.") from error
     if version > FORMAT_VERSION:
         raise InputError(f"The model {path} has format {version}, from a later release. Upgrade organloc.")

@@ -7,7 +7,7 @@ from typing import Any
 
 from organloc.core.errors import InputError
 from organloc.core.files import PathLike
-from organloc.core.formats import READERS, format_of
+from organloc.core.formats import READERS, format_of, is_volume_file
 from organloc.core.volume import Volume
 
 
@@ -24,6 +24,10 @@ def read_volume(source: Any, *, series: str | int | None = None, frame: int | No
 def open_volume(source: Any, *, series: str | int | None = None, frame: int | None = None) -> Volume:
     """Like ``read_volume``, but the voxels stay in their files until they are needed."""
     if isinstance(source, Volume):
+        if series is not None and str(series) != source.source.get("series"):
+            raise InputError("A Volume is one series already. Give `series` to read_volume instead.")
+        if frame not in (None, source.source.get("frame") or 0):
+            raise InputError("A Volume is one frame already. Give `frame` to read_volume instead.")
         return source
     if isinstance(source, str | os.PathLike):
         source = _existing(source)
@@ -51,7 +55,11 @@ def _existing(source: PathLike) -> Path:
 
 def _is_dicom_img(path: Path) -> bool:
     """Some archives name DICOM slices .img; a NIfTI one has a header file beside it."""
-    return path.suffix.lower() == ".img" and not any(path.with_suffix(s).exists() for s in (".hdr", ".HDR"))
+    stem, found, _ = path.name.lower().rpartition(".img")
+    headers = (
+        path.with_name(path.name[: len(stem)] + ending) for ending in (".hdr", ".HDR", ".hdr.gz", ".HDR.GZ")
+    )
+    return bool(found) and not is_volume_file(path) and not any(map(Path.exists, headers))
 
 
 def _format_of_object(source: Any) -> str | None:

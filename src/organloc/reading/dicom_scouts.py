@@ -163,10 +163,10 @@ def _scout(image: Image, view: View) -> Scout:
 def _values(image: Image) -> np.ndarray:
     encoding = Encoding.of(image)
     (stored,) = stored_values([(PixelReader(image), image.frame)], encoding)
-    values = (stored * encoding.slope + encoding.intercept).astype(np.float32)
+    values = encoding.real_values(stored.copy()).astype(np.float32)
     if image.tags.text("PhotometricInterpretation") == "MONOCHROME1":
         values = -values
-    values[(stored == encoding.padding) | _unmarked_padding(stored)] = np.nan
+    values[encoding.is_padding(stored) | _unmarked_padding(stored)] = np.nan
     return values
 
 

@@ -52,9 +52,13 @@ def _partner(path: Path, own: str, other: str) -> Path:
     if not found or ending not in ("", ".gz"):
         return path
     other = other.upper() if path.name[len(stem) :].isupper() else other
-    partner = path.with_name(path.name[: len(stem)] + other + path.name[len(stem) + len(own) :])
-    if not partner.is_file():
-        raise InputError(f"{path} is half of a NIfTI pair, and {partner.name} is missing.")
+    plain = path.with_name(path.name[: len(stem)] + other)
+    packed = plain.with_name(plain.name + (".GZ" if other.isupper() else ".gz"))
+    partner = next(
+        (each for each in ((packed, plain) if ending else (plain, packed)) if each.is_file()), None
+    )
+    if partner is None:
+        raise InputError(f"{path} is half of a NIfTI pair, and {plain.name} is missing.")
     return partner
 
 

@@ -11,16 +11,16 @@ from organloc.core.geometry import Box, VoxelGrid
 from organloc.core.raster import Raster
 from organloc.core.volume import Volume
 from organloc.reading.blocks import Axis, Blocks, block_sums
-from organloc.reading.intensities import NotCtError, hu_shift
+from organloc.reading.intensities import AIR, NotCtError, hu_offset
+from organloc.reading.padding import clear_corners, gaps_of, may_be_padded, unpadded
 from organloc.threads import thread_count, thread_map
 
-AIR = -1000
 DENSEST = 2000
 SPACING = 3.0  # mm
 SAMPLE_SIZE = 100_000  # voxels that the intensities are judged by
 ALIGNED = 0.5  # mm that taking a grid for axis-aligned may move its corners
-FINEST_SPACING = 0.02  # mm
-LONGEST_SCAN = 3000.0  # mm
+FINEST_SPACING, COARSEST_SPACING = 0.02, 50.0  # mm
+LONGEST_SCAN, LARGEST_SCAN = 3000.0, 2.5e9  # mm, and cubic mm
 MAX_WORKING_VOXELS = 2**27
 
 
@@ -29,18 +29,40 @@ class WorkingImage:
     """``hu.box`` can stop up to 2 mm short of the scan's edges, where voxels do not fill a whole block."""
 
     hu: Raster  # int16, C order, clamped to AIR..DENSEST
-    findings: tuple[Finding, ...]  # those of the volume, and those about its intensities
+    findings: tuple[Finding, ...]  # those of the volume, and those about its intensities and padding
+    scanned: VoxelGrid  # the volume's grid without its padding
+    gaps: tuple[Box, ...] = ()  # where slices are missing, and ``hu`` is interpolated
 
 
-def working_image(volume: Volume, *, spacing: float = SPACING) -> WorkingImage:
-    """Average blocks of about 3 mm; voxels coarser than 2 mm stay as they are. Refuses what is not a CT."""
-    blocks, findings = _blocks_of(volume, spacing), volume.findings
+def working_image(volume: Volume, *, spacing: float = SPACING, keep_padding: bool = False) -> WorkingImage:
+    """Average blocks of about 3 mm; voxels coarser than 2 mm stay as they are. Refuses what is not a CT.
+
+    Padding and an offset are rare, so each is worth another reading.
+    """
+    blocks, findings, whole = _blocks_of(volume, spacing), volume.findings, volume
     means, sample = _block_means(volume, blocks, shift=0)
-    if shift := hu_shift(sample, volume.name):  # rare, so worth a second reading
+    if not keep_padding and may_be_padded(means) and (volume := unpadded(volume)) is not whole:
+        blocks = _blocks_of(volume, spacing)
+        means, sample = _block_means(volume, blocks, shift=0)
+        findings += _padding_findings(whole.grid, volume.grid)
+    if shift := hu_offset(sample, volume.name, volume.grid.box.size):
         means, _ = _block_means(volume, blocks, shift=shift)
-        message = f"Air is near 0, not -1000, so {shift} was subtracted to give Hounsfield units."
+        message = f"Water lies at {shift}, not at 0, so that offset was taken off to give Hounsfield units."
         findings += (Finding("hu_shifted", message),)
-    return WorkingImage(_aligned(means, blocks.grid, fill=AIR, order=1), findings)
+    clear_corners(means, blocks.grid.spacing)
+    return WorkingImage(
+        _aligned(means, blocks.grid, fill=AIR, order=1), findings, volume.grid, gaps_of(volume.grid)
+    )
+
+
+def _padding_findings(whole: VoxelGrid, scanned: VoxelGrid) -> tuple[Finding, ...]:
+    """Blank sides are no news: a back that lay on a table which was then erased is flat too."""
+    length = scanned.box.size[2]
+    if whole.box.size[2] - length < ALIGNED and len(gaps_of(scanned)) == len(gaps_of(whole)):
+        return ()
+    return (
+        Finding("padding_removed", f"Blank slices are taken as not scanned. The rest span {length:.0f} mm."),
+    )
 
 
 def working_labels(volume: Volume) -> Raster:
@@ -54,7 +76,9 @@ def _blocks_of(volume: Volume, spacing: float) -> Blocks:
     grid = volume.grid
     if min(grid.shape) == 1:
         raise NotCtError(f"{volume.name} is a single slice, not a volume.")
-    if grid.spacing.min() >= FINEST_SPACING and grid.box.size.max() <= LONGEST_SCAN:
+    even = grid.spacing if grid.slice_steps is None else grid.spacing[:2]  # gaps may be of any length
+    is_possible = grid.spacing.min() >= FINEST_SPACING and even.max() <= COARSEST_SPACING
+    if is_possible and grid.box.size.max() <= LONGEST_SCAN and grid.box.size.prod() <= LARGEST_SCAN:
         blocks = Blocks(grid, spacing)
         if (grid.box.size / blocks.grid.spacing).prod() <= MAX_WORKING_VOXELS:
             return blocks
@@ -83,19 +107,14 @@ def _block_means(volume: Volume, blocks: Blocks, *, shift: int) -> tuple[np.ndar
 
 def _clamped(slab: np.ndarray, shift: int) -> np.ndarray:
     """Whole HU from AIR to DENSEST, so that neither padding nor metal bleeds into its neighbours."""
-    low, high = AIR + shift, DENSEST + shift
-    if slab.dtype.kind == "f":
-        slab = slab.clip(low, high)
-        np.copyto(slab, low, where=np.isnan(slab))
-        values = np.rint(slab, out=slab).astype(np.int16)
-    elif slab.itemsize == 1:
-        values = slab.astype(np.int16)
-    else:
-        bounds = np.array([max(low, np.iinfo(slab.dtype).min), high], slab.dtype.newbyteorder("="))
-        values = slab.clip(*bounds).astype(np.int16, copy=False)
-    if shift:
-        values -= shift
-    return values
+    if shift or slab.dtype.kind == "f":
+        slab = np.subtract(slab, shift, dtype=np.float32).clip(AIR, DENSEST)
+        np.copyto(slab, AIR, where=np.isnan(slab))
+        return np.rint(slab, out=slab).astype(np.int16)
+    if slab.itemsize == 1:
+        return slab.astype(np.int16)
+    bounds = np.array([max(AIR, np.iinfo(slab.dtype).min), DENSEST], slab.dtype.newbyteorder("="))
+    return slab.clip(*bounds).astype(np.int16, copy=False)
 
 
 def _commonest(slab: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:

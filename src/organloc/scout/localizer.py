@@ -25,6 +25,7 @@ from organloc.scout.planning import plan_scans
 from organloc.scout.result import Landmark, ScoutResult
 from organloc.threads import serial_blas
 
+LARGEST_FIELD = np.array([1200.0, 3000.0])  # mm across and along the table: far beyond any scanner's
 PRESENT = 0.5  # the confidence from which an organ counts as shown
 UNCALIBRATED_MARGIN = 20.0  # mm, for a model that had too few held-out patients to measure its own
 DISAGREEMENT = (60.0, 30.0)  # mm between the views, at a lung's lower and upper end: more than a breath
@@ -50,6 +51,8 @@ def locate_scout(
     """
     loaded = load_model(method, model)
     read = _read(source)
+    for scout in read.views.values():
+        _check_size(scout)
     result = analyse(loaded, read.views, protocols=protocols)
     files = read.source.get("views", {})
     views = {view: files.get(view, {}) | facts for view, facts in result.source["views"].items()}
@@ -140,6 +143,15 @@ def _read(source: ScoutSource) -> ScoutSet:
         kinds = " and ".join(sorted({type(item).__name__ for item in items}))
         raise InputError(f"Scouts must be all paths or all Scout objects, not {kinds}.")
     return ScoutSet(_by_view(items), (), IN_MEMORY) if isinstance(items[0], Scout) else read_scouts(items)
+
+
+def _check_size(scout: Scout) -> None:
+    size = np.multiply(scout.values.shape[::-1], scout.spacing)
+    if (size > LARGEST_FIELD).any():
+        raise InputError(
+            f"A scout of {size[0]:.0f} by {size[1]:.0f} mm is larger than the limit, "
+            f"{LARGEST_FIELD[0]:.0f} by {LARGEST_FIELD[1]:.0f} mm. Check its PixelSpacing."
+        )
 
 
 def _by_view(scouts: list[Scout]) -> dict[View, Scout]:

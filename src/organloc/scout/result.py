@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from organloc.core.names import fingerprint
 from organloc.core.results import OrganResults
 from organloc.core.scout import ACROSS_AXIS, Scout, View
 from organloc.scout.planning import Plan
@@ -45,6 +46,10 @@ class ScoutResult(OrganResults):
     landmarks: dict[View, tuple[Landmark, ...]] = field(repr=False)
     outlines: dict[View, dict[str, np.ndarray]] = field(repr=False)  # closed polygons of (across, z)
     plans: dict[str, Plan | None]
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(*(self.scouts[view].values for view in sorted(self.scouts)))
 
     def to_dict(self) -> dict[str, Any]:
         return {

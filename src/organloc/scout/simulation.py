@@ -10,7 +10,8 @@ from organloc.core.raster import Raster
 from organloc.core.scout import ACROSS_AXIS, Scout, View
 from organloc.reading import open_volume
 from organloc.reading.dicom_scouts import USUAL_SOURCE_DISTANCE, ScoutSet
-from organloc.reading.working_image import AIR, working_image
+from organloc.reading.intensities import AIR
+from organloc.reading.working_image import working_image
 from organloc.scout.projection import Fan
 
 PIXEL, VOXEL = 1.0, 1.5  # mm, of the scouts and of the volume that is projected

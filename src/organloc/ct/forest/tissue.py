@@ -4,7 +4,8 @@ import numpy as np
 
 from organloc.core.compiled import kernel
 from organloc.core.raster import Raster
-from organloc.reading.working_image import AIR, DENSEST
+from organloc.reading.intensities import AIR
+from organloc.reading.working_image import DENSEST
 
 HU_RANGE = np.arange(AIR, DENSEST + 1)
 # Air and lung are one shade, fat another; bone and strong contrast saturate.

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from organloc.core.errors import InputError
 from organloc.core.scout import ACROSS_AXIS, Scout, View
 from organloc.models import StoredModel
 from organloc.models.runtime import open_session
@@ -18,7 +17,6 @@ from organloc.threads import thread_map
 
 GRAPHS = ("encoder", "decoder")
 FEATURES = ("fine", "middle", "coarse", "bands")  # what the encoder hands to the decoder
-LARGEST_FIELD = np.array([1200.0, 3000.0])  # mm across and along the table: far beyond any scanner's
 BORDER = 4 * PIXEL  # mm of empty canvas round the image, at least
 RECESS = VIEW_INDICES["lateral"].start + NAMES["lateral"].index("diaphragm_end_posterior")
 RECESS_TIP, LARGEST_SHIFT = 6.0, 15.0  # mm: a lung's usual reach below that landmark, and its most say
@@ -122,11 +120,6 @@ def _flag(view: View) -> dict[str, np.ndarray]:
 def _canvas(field: np.ndarray, top: float) -> Canvas:
     """Round ``field``, starting a whole number of bands beneath ``top``."""
     size = field[1] - field[0]
-    if (size > LARGEST_FIELD).any():
-        raise InputError(
-            f"A scout of {size[0]:.0f} by {size[1]:.0f} mm is larger than the limit, "
-            f"{LARGEST_FIELD[0]:.0f} by {LARGEST_FIELD[1]:.0f} mm. Check its PixelSpacing."
-        )
     top -= (top - BORDER - field[1, 1] + 1e-6) // (BAND * PIXEL) * BAND * PIXEL
     rows, columns = BLOCK * np.ceil(np.array([top - field[0, 1] + BORDER, size[0]]) / (BLOCK * PIXEL))
     return Canvas((field[:, 0].mean() - columns * PIXEL / 2, top), (int(rows), int(columns)))

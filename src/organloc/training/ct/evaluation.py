@@ -14,8 +14,8 @@ from organloc.ct.model import CtModel
 from organloc.progress import track
 from organloc.training.ct.calibration import WallErrors, conformal_margins
 from organloc.training.ct.measures import MapMeasures, map_measures, wall_distance
-from organloc.training.ct.train import patient_digest
 from organloc.training.datasets.case import Dataset, LabelledScan, Reference
+from organloc.training.overlap import familiar_patients, scan_digest
 
 GROUPS = {"the paper's six": group("paper"), "liver, kidneys, spleen": group("paper")[:4]}
 LABELLERS = ("people", "model")
@@ -89,18 +89,16 @@ def evaluate_ct(model: CtModel, dataset: Dataset) -> dict[str, Any]:
         raise InputError("There is no scan to evaluate on in this split. Try --split all.")
     if not set(dataset.organs) & set(model.organs):
         raise InputError(f"The data set labels none of the model's organs: {', '.join(model.organs)}.")
-    outcomes = [
-        outcome
-        for case in track(dataset.cases, "Evaluating")
-        for outcome in outcomes_of(model, case.load(), dataset.organs, case.id, case.patient, maps=True)
-    ]
+    outcomes, scans = [], []
+    for case in track(dataset.cases, "Evaluating"):
+        scan = case.load()
+        outcomes += outcomes_of(model, scan, dataset.organs, case.id, case.patient, maps=True)
+        scans.append((case.patient, scan_digest(scan.hu.values)))
     patients = {case.patient for case in dataset.cases}
     return {
         "model": model.description,
         "patients": len(patients),
-        "patients_trained_on": sum(
-            patient_digest(patient) in model.stored.metadata["trained_on"] for patient in patients
-        ),
+        "patients_trained_on": familiar_patients(model.stored, scans),
         **summarise(outcomes),
     }
 

@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from organloc.core.geometry import Box
 from organloc.core.raster import Raster
-from organloc.reading.working_image import AIR
+from organloc.reading.intensities import AIR
 from organloc.training.datasets.case import LabelledScan, Reference
 
 SPACING = 3.0

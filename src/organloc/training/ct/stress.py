@@ -26,7 +26,7 @@ def stress_test(model: CtModel, dataset: Dataset, *, seed: int = 0) -> dict[str,
     organs = dataset.organs
     conditions: dict[str, list[Outcome]] = defaultdict(list)
     rates: dict[str, list[bool]] = defaultdict(list)
-    for case in track(dataset.cases, "Stress tests"):
+    for case in track(dataset.where(lambda case: case.exact_spacing).cases, "Stress tests"):
         scan = case.load()
         for names, variant in _conditions(case, scan, organs):
             outcomes = outcomes_of(model, variant, organs, case.id, case.patient)

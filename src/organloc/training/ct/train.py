@@ -1,17 +1,18 @@
 """Training a CT model by either method, then calibrating it."""
 
-import hashlib
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from organloc.core.errors import InputError
+from organloc.core.names import digest
 from organloc.core.structures import match_name
 from organloc.ct import METHODS
 from organloc.ct.model import Calibration, CtModel
 from organloc.models import StoredModel
 from organloc.training.ct.calibration import calibrate
 from organloc.training.datasets.case import Dataset
+from organloc.training.overlap import scan_digest
 
 
 def train_ct(
@@ -46,7 +47,9 @@ def train_ct(
         from organloc.training.ct.network.trainer import Effort, NetworkTrainer
 
         # Checkpoints of another data set or other settings must never be taken up.
-        job = _digest(repr((dataset.organs, [(case.id, case.split) for case in dataset.cases], seed, steps)))
+        job = digest(repr((dataset.organs, [(case.id, case.split) for case in dataset.cases], seed, steps)))[
+            :16
+        ]
         trainer = NetworkTrainer(
             training, Effort.default(steps), seed=seed, checkpoints=checkpoints and checkpoints / job
         )
@@ -59,16 +62,7 @@ def train_ct(
 
 def finished(stored: StoredModel, calibration: Calibration, trained_on: Dataset) -> StoredModel:
     """``stored`` with all that a ``CtModel`` needs."""
-    patients = sorted({patient_digest(case.patient) for case in trained_on.cases})
+    scans = sorted({scan_digest(case.load().hu.values) for case in trained_on.cases})
     return replace(
-        stored, metadata={**stored.metadata, "calibration": calibration.to_dict(), "trained_on": patients}
+        stored, metadata={**stored.metadata, "calibration": calibration.to_dict(), "trained_on_scans": scans}
     )
-
-
-def patient_digest(patient: str) -> str:
-    """Stands for a patient's id in a model file. The ids themselves stay out of it."""
-    return _digest(patient)[:6]
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -47,7 +47,7 @@ def read_dataset(path: PathLike, organs: str | Iterable[str] | None = None, *, s
         Case(e.id, _patient(e), splits[_patient(e)], partial(load_entry, e, names), **e.details)
         for e in entries
     )
-    return Dataset(names, tuple(cases))
+    return Dataset(names, tuple(cases), listing.not_ct)
 
 
 def _listing(path: Path) -> Listing:

@@ -64,6 +64,7 @@ class Case:
 class Dataset:
     organs: tuple[str, ...]
     cases: tuple[Case, ...]
+    not_ct: tuple[str, ...] = ()  # the ids of cases that were passed over
 
     def split(self, name: str) -> "Dataset":
         return self.where(lambda case: case.split == name)

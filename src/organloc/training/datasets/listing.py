@@ -52,6 +52,7 @@ class Listing:
     organs: tuple[str, ...]
     entries: list[Entry]
     usual_organs: tuple[str, ...] = ()  # what to read when none are asked for, if not all
+    not_ct: tuple[str, ...] = ()  # the cases that were passed over
 
 
 def labels_from(masks: Mapping[str, Iterable[Mask]]) -> dict[str, Label]:

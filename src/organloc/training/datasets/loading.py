@@ -23,7 +23,7 @@ AT_EDGE = 0.5  # voxels between a stated wall and the edge of the scan
 
 def load_entry(entry: Entry, organs: Sequence[str]) -> LabelledScan:
     volume = open_volume(entry.image)
-    hu = working_image(volume).hu
+    hu = working_image(volume, keep_padding=True).hu
     labels = {name: entry.labels[name] for name in organs if name in entry.labels}
     masks = _read_masks(labels, volume)
     references = {}

@@ -1,9 +1,10 @@
 """The layout of nnU-Net and of the Medical Segmentation Decathlon: dataset.json, imagesTr and labelsTr."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,26 +23,38 @@ from organloc.training.datasets.listing import (
 )
 
 LESION = re.compile(r"(^|_)(tumou?r|cancer|lesion|cyst|mass)(s|es)?($|_)")
-ENDING = re.compile(r"(\.\w+)(\.gz)?$", re.IGNORECASE)
+VESSEL = re.compile("vessel|vein|arter|aorta|cava")
+ENDING = r"\.\w+(\.gz)?$"
+AMOS_MR = re.compile(r"amos_0(5\d\d|600)")  # its dataset.json says CT, and lists these too
 HELD_OUT_FOLDERS = ("Va", "Ts")
 
 
+class _Pair(NamedTuple):
+    id: str
+    image: Path
+    label: Path
+    is_held_out: bool
+
+
 def read_nnunet(path: Path, content: dict[str, Any]) -> Listing:
-    folder = path.parent
+    folder, stated = path.parent, content.get("file_ending")
+    ending = re.compile(f"{re.escape(str(stated))}$|{ENDING}" if stated else ENDING, re.IGNORECASE)
     try:
         values, channel = _label_values(content["labels"]), _ct_channel(content, path)
-        pairs = list(_listed(folder, content, channel)) or list(_found(folder, channel))
+        pairs = list(_listed(folder, content, channel, ending)) or list(_found(folder, channel, ending))
         first_fold = _first_fold(folder)
     except (AttributeError, IndexError, KeyError, TypeError) as error:
         raise InputError(f"{path} is not laid out as nnU-Net's or the Decathlon's is: {error!r}.") from None
-    has_split = bool(first_fold) or any(held_out for _, _, held_out in pairs)
+    if first_fold and first_fold.isdisjoint(pair.id for pair in pairs):
+        raise InputError(f"splits_final.json holds out {min(first_fold)}, and none such is a case of {path}.")
+    has_split = bool(first_fold) or any(pair.is_held_out for pair in pairs)
     entries = []
-    for image, label, held_out in pairs:
-        name = ENDING.sub("", label.name)
-        split: Split = "validation" if held_out or name in first_fold else "train"
+    for name, image, label, is_held_out in pairs:
+        split: Split = "validation" if is_held_out or name in first_fold else "train"
         labels = labels_from({organ: [Mask(label, value) for value in own] for organ, own in values.items()})
         entries.append(Entry(name, image, labels, split=split if has_split else None))
-    return Listing(organs_in(entries), entries)
+    mr = tuple(entry.id for entry in entries if AMOS_MR.fullmatch(entry.id))
+    return Listing(organs_in(entries), [entry for entry in entries if entry.id not in mr], not_ct=mr)
 
 
 def _label_values(labels: dict[str, Any]) -> dict[str, list[int]]:
@@ -55,9 +68,9 @@ def _label_values(labels: dict[str, Any]) -> dict[str, list[int]]:
             raise InputError("Sparse labels, with an 'ignore' value, do not give an organ's whole box.")
         if numbers:
             values.setdefault(canonical_name(name), []).extend(numbers)
-    # A tumour labelled beside a single organ is part of it.
+    # A tumour labelled beside a single organ is part of it. One beside a vessel is not.
     organs = [name for name in values if not LESION.search(name)]
-    if len(organs) == 1:
+    if len(organs) == 1 and not VESSEL.search(organs[0]):
         values[organs[0]] = sorted({number for own in values.values() for number in own})
     return values
 
@@ -70,27 +83,35 @@ def _ct_channel(content: dict[str, Any], path: Path) -> str:
     return f"_{(ct or list(channels))[0].zfill(4)}"
 
 
-def _listed(folder: Path, content: dict[str, Any], channel: str) -> Iterator[tuple[Path, Path, bool]]:
-    """The pairs that dataset.json names, and whether each is held out."""
-    for pair in (content.get("dataset") or {}).values():
-        yield path_in(folder, pair["images"][int(channel[1:])]), path_in(folder, pair["label"]), False
+def _listed(folder: Path, content: dict[str, Any], channel: str, ending: re.Pattern[str]) -> Iterator[_Pair]:
+    """Those that dataset.json names."""
+    for name, pair in (content.get("dataset") or {}).items():
+        image, label = (
+            path_in(folder, os.path.expandvars(each))
+            for each in (pair["images"][int(channel[1:])], pair["label"])
+        )
+        yield _Pair(name, image, label, False)
     for part in ("training", "validation", "test"):
         for pair in content.get(part) or ():
             if isinstance(pair, dict) and pair.get("label"):
-                image = _with_channel(path_in(folder, pair["image"]), channel)
-                yield image, path_in(folder, pair["label"]), part != "training"
+                image, label = (
+                    _with_channel(path_in(folder, pair["image"]), channel, ending),
+                    path_in(folder, pair["label"]),
+                )
+                yield _Pair(ending.sub("", label.name), image, label, part != "training")
 
 
-def _found(folder: Path, channel: str) -> Iterator[tuple[Path, Path, bool]]:
+def _found(folder: Path, channel: str, ending: re.Pattern[str]) -> Iterator[_Pair]:
     for part in ("Tr", *HELD_OUT_FOLDERS):
         for label in sorted((folder / f"labels{part}").glob("[!.]*")):
             if is_volume_file(label):
-                yield _with_channel(folder / f"images{part}" / label.name, channel), label, part != "Tr"
+                image = _with_channel(folder / f"images{part}" / label.name, channel, ending)
+                yield _Pair(ending.sub("", label.name), image, label, part != "Tr")
 
 
-def _with_channel(image: Path, channel: str) -> Path:
+def _with_channel(image: Path, channel: str, ending: re.Pattern[str]) -> Path:
     """nnU-Net ends an image's name with its channel, and its first version lists it without."""
-    return image if image.exists() else image.with_name(ENDING.sub(rf"{channel}\g<0>", image.name, count=1))
+    return image if image.exists() else image.with_name(ending.sub(rf"{channel}\g<0>", image.name, count=1))
 
 
 def _first_fold(folder: Path) -> set[str]:

@@ -43,7 +43,9 @@ def read_table(path: Path, columns: Mapping[str, Collection[str]], required: Col
         found = {name: cell.strip() for name, cell in zip(names, cells, strict=False) if name}
         is_header = all(headings.get(_plain(cell)) == name for name, cell in found.items())
         is_blank = all(cell.strip("()[]").casefold() in ("", "mm") for cell in found.values())  # or units
-        if is_header or is_blank or cells[0].lstrip().startswith("#"):
+        # A patient or a file may be called "#102". Such a row has a cell for every column that is required.
+        is_comment = cells[:1] and cells[0].lstrip().startswith("#") and not _is_filled(found, required)
+        if is_header or is_blank or is_comment:
             continue
         if any(cell.strip() for cell in cells[len(names) :]):
             raise InputError(f"{where} has more cells than the header. Quote any that hold {delimiter!r}.")
@@ -51,6 +53,10 @@ def read_table(path: Path, columns: Mapping[str, Collection[str]], required: Col
             raise InputError(f"{where} is not UTF-8 text. Save the table as 'CSV UTF-8'.")
         rows.append(Row(where, dict.fromkeys(columns, "") | found))
     return rows
+
+
+def _is_filled(cells: Mapping[str, str], required: Collection[str]) -> bool:
+    return cells.keys() >= set(required) and sum(map(bool, cells.values())) > 1
 
 
 class Millimetres:

@@ -10,6 +10,7 @@ from organloc.core.errors import InputError
 from organloc.core.files import PathLike
 from organloc.training.datasets import read_dataset
 from organloc.training.datasets.case import Dataset
+from organloc.training.overlap import scan_digest
 from organloc.training.scout.marked import markup_files, read_marked
 from organloc.training.scout.pair import LabelledPair
 from organloc.training.scout.simulated import prepare_bodies, simulated_pairs
@@ -52,6 +53,16 @@ class ScoutData:
         kinds = {pair.patient: (False, False, False) for pair in self.marked}
         kinds |= {body.patient: (bool(body.lung_cuts), body.cropped, body.true_hu) for body in self.bodies}
         return sorted(kinds, key=lambda patient: (kinds[patient], patient))
+
+    @property
+    def scans(self) -> list[tuple[str, str]]:
+        """The patient and the digest of each scan and real scout."""
+        marked = [
+            (pair.patient, scan_digest(each.scout.values))
+            for pair in self.marked
+            for each in pair.views.values()
+        ]
+        return [(body.patient, body.digest) for body in self.bodies] + marked
 
     def only(self, patients: Collection[str]) -> ScoutData:
         return ScoutData(

@@ -5,7 +5,6 @@ from dataclasses import replace
 from organloc.core.structures import match_name
 from organloc.models import StoredModel
 from organloc.scout import METHODS
-from organloc.training.ct.train import patient_digest
 from organloc.training.scout.calibration import FEWEST_BOXES, calibrated
 from organloc.training.scout.data import TEST_PAIRS_PER_CASE, ScoutData
 
@@ -21,7 +20,7 @@ def train_scout(
     else:
         model, seen = _train_aam(data, seed), data
     return replace(
-        model, metadata=model.metadata | {"trained_on": sorted(map(patient_digest, seen.patients))}
+        model, metadata=model.metadata | {"trained_on_scans": sorted({digest for _, digest in seen.scans})}
     )
 
 

@@ -9,7 +9,8 @@ from organloc.core.compiled import kernel
 from organloc.core.geometry import Box
 from organloc.core.raster import Raster
 from organloc.ct.forest.tissue import HU_RANGE, shades_of, smoothed
-from organloc.reading.working_image import AIR, DENSEST
+from organloc.reading.intensities import AIR
+from organloc.reading.working_image import DENSEST
 from organloc.training.datasets.case import LabelledScan
 
 VIEW_SPACING = 3.0  # mm

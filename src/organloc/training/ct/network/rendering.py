@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from organloc.ct.network.views import OUTSIDE
-from organloc.reading.working_image import AIR
+from organloc.reading.intensities import AIR
 from organloc.training.ct.network import appearance
 from organloc.training.ct.network.appearance import per_sample, smooth_field
 from organloc.training.ct.network.placement import Placement

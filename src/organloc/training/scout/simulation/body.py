@@ -8,6 +8,7 @@ from scipy import ndimage
 from organloc.core.geometry import Box
 from organloc.core.raster import Raster
 from organloc.training.datasets.case import Case, LabelledScan, Reference
+from organloc.training.overlap import scan_digest
 from organloc.training.scout.simulation import structures
 from organloc.training.scout.simulation.parts import CHEST_ORGANS, LUNGS, ORGAN_PARTS, VOXEL, Part
 
@@ -23,6 +24,7 @@ LARGEST_JUMP = 0.07  # of a slice's mass from its neighbour's; more means that a
 @dataclass(frozen=True, eq=False)
 class Body:
     patient: str
+    digest: str  # of its scan
     hu: Raster  # int16, at VOXEL mm
     parts: np.ndarray  # uint8 ``Part`` values, on the same grid
     lungs: Box  # both together
@@ -67,6 +69,7 @@ def prepare_body(case: Case, organs: tuple[str, ...]) -> Body | None:
     mass = (hu - AIR).sum(axis=(0, 1))[2:-2]
     return Body(
         patient=case.patient,
+        digest=scan_digest(scan.hu.values),
         hu=Raster(hu.round().astype(np.int16), resampled.box),
         parts=parts,
         lungs=lungs,
