@@ -1,13 +1,13 @@
 """Progress bars on standard error. The library is silent unless a caller asks for them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from threading import Lock
+from typing import Any
 
 from organloc.core.names import printable
-
-Item = TypeVar("Item")
+from organloc.threads import Item, Outcome, thread_map
 
 MOST_BARS = 12  # a parameter search has hundreds of loops
 
@@ -51,3 +51,19 @@ def track(items: Iterable[Item], description: str, *, total: int | None = None) 
     for done, item in enumerate(items, 1):
         yield item
         display.update(task, advance=1, rate=f"{done / max(display.get_time() - start, 1e-3):.1f}/s")
+
+
+def tracked_map(
+    function: Callable[[Item], Outcome], items: Collection[Item], description: str
+) -> list[Outcome]:
+    """``thread_map``, with a bar that moves as items finish."""
+    bar, lock = track(range(len(items)), description), Lock()
+    next(bar, None)
+
+    def run(item: Item) -> Outcome:
+        outcome = function(item)
+        with lock:
+            next(bar, None)
+        return outcome
+
+    return thread_map(run, items)

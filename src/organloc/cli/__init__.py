@@ -11,6 +11,7 @@ from organloc import __version__
 from organloc.cli.audit import audit
 from organloc.cli.common import note
 from organloc.cli.crop import crop
+from organloc.cli.dataset import dataset, uncrop
 from organloc.cli.demo import demo
 from organloc.cli.evaluate import evaluate_ct, evaluate_scout
 from organloc.cli.index import index
@@ -53,7 +54,7 @@ app = _group(
     completion=True,
 )
 app.callback()(_options)
-for command in (demo, locate, crop, scout, simulate, audit, index):
+for command in (demo, locate, crop, scout, simulate, audit, index, dataset, uncrop):
     app.command()(command)
 
 train = _group("Train a model on your own data.")

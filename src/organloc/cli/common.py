@@ -16,7 +16,7 @@ from organloc.core.errors import Finding, InputError
 from organloc.core.files import OverwriteError
 from organloc.core.formats import VOLUME_ENDINGS
 from organloc.core.names import printable
-from organloc.core.structures import STRUCTURES
+from organloc.core.structures import ALL, STRUCTURES
 
 if TYPE_CHECKING:
     from organloc.core.results import OrganResults
@@ -34,10 +34,22 @@ CtMethodOption = Annotated[
     CtMethod | None, typer.Option(help="The network (default), or the paper's forest.")
 ]
 ProtocolsOption = Annotated[Path | None, typer.Option(help="A TOML file of your own scan protocols.")]
+ProtocolOption = Annotated[
+    list[str],
+    typer.Option(
+        metavar="NAME",
+        help="Audit by this, such as chest. Several are chosen among, and auto means all.",
+    ),
+]
+PushOption = Annotated[
+    bool,
+    typer.Option("--push", help="Store the seg and rtstruct exports, or else a SEG, on the DICOMweb server."),
+]
 CtArgument = Annotated[
-    Path,
+    str,
     typer.Argument(
-        metavar="CT", help=f"A DICOM folder, archive or slice, or a file: {' '.join(VOLUME_ENDINGS)}"
+        metavar="CT",
+        help=f"A DICOM folder, archive, slice or DICOMweb address, or a file: {' '.join(VOLUME_ENDINGS)}",
     ),
 ]
 SeriesOption = Annotated[str | None, typer.Option(help="Which series to use, where there are several.")]
@@ -47,11 +59,15 @@ OverwriteOption = Annotated[
     bool,
     typer.Option("--overwrite", help="Also replace files that organloc did not write, or that were edited."),
 ]
+MarginOption = Annotated[
+    float | None, typer.Option(min=0, metavar="MM", help="Crop this far round the box, not to the safe box.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 
 
 def complete_organ(start: str) -> list[str]:
-    return [name for name in STRUCTURES if name.casefold().startswith(start.casefold())]
+    groups = dict.fromkeys(name for entry in STRUCTURES.values() for name in entry.groups)
+    return [name for name in (*STRUCTURES, *groups, ALL) if name.casefold().startswith(start.casefold())]
 
 
 def note(message: str) -> None:
@@ -98,8 +114,19 @@ def print_organs(result: OrganResults) -> None:
             "" if low is None else f"{low:7.1f} to {high:7.1f}"
             for low, high in zip(box["min"], box["max"], strict=True)
         ]
-        rows.append([name, organ.status, f"{organ.confidence:.2f}", *spans, ", ".join(organ.cut)])
-    print_table(["organ", "status", "confidence", "x (LPS, mm)", "y", "z", "cut"], rows)
+        error = "" if organ.expected_error is None else f"{organ.expected_error:.0f} mm"
+        rows.append([name, organ.status, f"{organ.confidence:.2f}", *spans, ", ".join(organ.cut), error])
+    header = ["organ", "status", "confidence", "x (LPS, mm)", "y", "z", "cut", "expected error"]
+    print_table(header if any(row[-1] for row in rows) else [*header[:-1], ""], rows)
+    if levels := getattr(result, "levels", None):
+        typer.echo()
+        print_table(
+            ["level", "slice", "z (mm)", "confidence"],
+            (
+                [name, each.slice, f"{each.centre[2]:.1f}", f"{each.confidence:.2f}"]
+                for name, each in levels.items()
+            ),
+        )
 
 
 def check_model_output(path: Path, task: str, overwrite: bool) -> None:

@@ -19,10 +19,7 @@ def crop(
         ),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="A .nii.gz, .nii, .nrrd or .mha file.")],
-    margin: Annotated[
-        float | None,
-        typer.Option(min=0, metavar="MM", help="Cut this far round the box, not to the safe box."),
-    ] = None,
+    margin: common.MarginOption = None,
     companions: Annotated[
         list[Path] | None,
         typer.Option("--with", metavar="FILE", help="A label map on the same grid to cut alike. Repeatable."),

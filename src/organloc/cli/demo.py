@@ -18,7 +18,7 @@ def demo(
 ) -> None:
     """Run both pipelines on the built-in example, with pictures.
 
-    The example is a synthetic average torso, not a patient's scan. Nothing is downloaded.
+    The example is a synthetic average body, not a patient's scan. Nothing is downloaded.
 
     \b
       organloc demo -o example
@@ -29,8 +29,8 @@ def demo(
     from organloc.scout.simulation import simulate_scouts
 
     volume = example_volume()
-    organs = locate(volume)
-    typer.echo("Organs in a synthetic average torso (no one patient's scan):\n")
+    organs = locate(volume, organs="all")
+    typer.echo("Structures in a synthetic average body (no one patient's scan):\n")
     common.print_organs(organs)
     export_result(organs, output / "ct", overwrite=overwrite)
 

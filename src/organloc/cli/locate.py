@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from organloc.cli import common
-from organloc.export import EXPORTS, default_kinds, match_kinds
+from organloc.export import EXPORTS, default_kinds, match_kinds, pushed_kinds
 
 
 def locate(
@@ -17,7 +17,7 @@ def locate(
         typer.Option(
             metavar="NAME",
             autocompletion=common.complete_organ,
-            help="Look only for this organ. Repeat for more.",
+            help="A structure, or a group: all, spine, bones, vessels, lungs, kidneys. Repeatable.",
         ),
     ] = None,
     model: common.ModelOption = None,
@@ -35,6 +35,7 @@ def locate(
             help=f"Write the JSON and this, to DIR: {', '.join(list(EXPORTS)[1:])}. Repeatable.",
         ),
     ] = None,
+    push: common.PushOption = False,
     overwrite: common.OverwriteOption = False,
 ) -> None:
     """Find organs in a CT volume.
@@ -42,9 +43,10 @@ def locate(
     \b
       organloc locate scan/
       organloc locate ct.nii.gz --organ liver --organ "left kidney" --json
+      organloc locate scan/ --organ spine
       organloc locate scan/ -o results --export labels --export rtstruct
     """
-    if export and output is None:
+    if export and output is None and not (push and pushed_kinds(match_kinds(export)) == match_kinds(export)):
         raise typer.BadParameter("say where to write it, with -o DIR.", param_hint="--export")
     kinds = match_kinds(["json", *export]) if export else default_kinds("ct")
 
@@ -56,6 +58,7 @@ def locate(
         organs=tuple(organ or ()),
         folder=output,
         exports=kinds,
+        pushes=pushed_kinds(kinds) if push else (),
         overwrite=overwrite,
     )
     result = common.processed(Scan(ct, "ct", series, frame), options).result
@@ -63,5 +66,5 @@ def locate(
         common.print_json(result.to_dict())
         return
     common.print_organs(result)
-    if result.body_range and not organ:
+    if result.body_range:
         typer.echo(f"\nbody range: {', '.join(result.body_range)}")

@@ -21,8 +21,10 @@ DatasetsArgument = Annotated[
 
 def scout(
     paths: Annotated[
-        list[Path],
-        typer.Argument(metavar="FILE_OR_FOLDER...", help="DICOM scouts: an AP, a lateral, or one of each."),
+        list[str],
+        typer.Argument(
+            metavar="FILE_OR_FOLDER...", help="An AP scout, a lateral, or both; or a DICOMweb address."
+        ),
     ],
     method: Annotated[
         common.ScoutMethod | None, typer.Option(help="The network (default), or the paper's method.")

@@ -25,8 +25,14 @@ def train_ct(
     dataset: DatasetArgument,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
     method: Annotated[
-        CtMethod, typer.Option(help="The forest takes minutes; the network needs torch.")
-    ] = "forest",
+        CtMethod | None, typer.Option(help="The forest, the default, takes minutes; the network needs torch.")
+    ] = None,
+    start: Annotated[
+        str | None,
+        typer.Option(
+            "--from", metavar="MODEL", help='Add to this network, or tune it: "bundled", or a model file.'
+        ),
+    ] = None,
     organs: OrgansOption = None,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same model.")] = 0,
     refit: Annotated[
@@ -37,7 +43,7 @@ def train_ct(
     ] = False,
     steps: Annotated[
         int | None,
-        typer.Option(min=1, help="Network: training steps, instead of the default for this machine."),
+        typer.Option(min=1, help="Network: training steps, instead of the default."),
     ] = None,
     overwrite: common.OverwriteOption = False,
 ) -> None:
@@ -50,6 +56,7 @@ def train_ct(
       organloc train ct data/ -o model.npz --organ liver --organ aorta
       organloc locate scan/ --model model.npz
     """
+    method = method or ("network" if start else "forest")
     if search and method == "network":
         raise typer.BadParameter("only the forest has a parameter search.", param_hint="--search")
     if steps and method == "forest":
@@ -62,7 +69,14 @@ def train_ct(
     with show_progress():
         cases = common.read_cases(dataset, organs)
         stored = train.train_ct(
-            cases, method=method, seed=seed, refit=refit, search=search, steps=steps, checkpoints=checkpoints
+            cases,
+            method=method,
+            seed=seed,
+            refit=refit,
+            search=search,
+            steps=steps,
+            checkpoints=checkpoints,
+            start=start,
         )
     stored.save(output)
     shutil.rmtree(checkpoints, ignore_errors=True)

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import hmac
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from organloc.cohort.linking import PASS, Pass
 from organloc.cohort.records import Cells
+from organloc.ct.contrast import contrast_of
+from organloc.dicom.acquisition import Acquisition
+from organloc.dicom.series import Series
 
 if TYPE_CHECKING:
     from organloc.cohort.settings import Settings
@@ -40,12 +46,38 @@ SERIES_COLUMNS = [
     Column("series_number", int, lambda series: series.number),
     Column("series_description", str, lambda series: series.description or None),
 ]
+ACQUISITION_COLUMNS = [
+    Column("study_uid", str, lambda header: header.study_uid or None),
+    Column(
+        "acquisition", str, lambda header: None
+    ),  # like "audit_counted" and the plan, it is filled in by linking
+    Column("patient_key", str, lambda header: None),
+    Column("study_month", str, lambda header: header.month or None),
+    Column("scanner", str, lambda header: header.scanner or None),
+    Column("protocol_name", str, lambda header: header.protocol_name or None),
+    Column("kvp", float, lambda header: header.kvp),
+    Column("ctdi_vol", float, lambda header: _rounded(header.ctdi_vol, 2)),
+]
 
 
-def identity_cells(scan: Scan) -> Cells:
+def identity_cells(scan: Scan, secret: bytes) -> Cells:
     """Those that are known before the scan is read."""
-    is_series = getattr(scan.source, "images", None)
-    return _cells(SCAN_COLUMNS, scan) | (_cells(SERIES_COLUMNS, scan.source) if is_series else {})
+    cells, series = _cells(SCAN_COLUMNS, scan), scan.source
+    if not getattr(series, "images", None):
+        return cells
+    cells |= _cells(SERIES_COLUMNS, series) | _cells(ACQUISITION_COLUMNS, Acquisition(series))
+    return cells | {"patient_key": _patient_key(series, secret), PASS: Pass.of(series)}
+
+
+def _patient_key(series: Series, secret: bytes) -> str | None:
+    """Ids are short, so a plain digest could be reversed by trying them all."""
+    tags, patient = series.tags, series.images[0].patient
+    text = (
+        f"{patient} {tags.text('PatientBirthDate') * ('PatientID' not in tags)}"
+        if patient
+        else tags.text("StudyInstanceUID")
+    )
+    return f"p{hmac.digest(secret, text.encode(), 'sha256').hex()[:15]}" if text else None
 
 
 def outcome_cells(outcome: Outcome, settings: Settings) -> Cells:
@@ -60,6 +92,7 @@ def column_types(settings: Settings) -> dict[str, type]:
     columns = [
         *SCAN_COLUMNS,
         *SERIES_COLUMNS,
+        *ACQUISITION_COLUMNS,
         *(each for group in _groups(settings) for each in group.columns),
     ]
     return {column.name: column.type for column in columns} | {FORMAT_COLUMN: int}
@@ -86,12 +119,34 @@ def _groups(settings: Settings) -> Iterator[Group]:
     )
     yield Group(scouts, [Column("views", str, lambda result: " ".join(result.scouts))])
     yield Group(volume, [Column("body_range", str, lambda result: " ".join(result.body_range) or None)])
+    yield Group(
+        lambda outcome: list(_levels(outcome)) or None,
+        [
+            Column("level_top", str, lambda names: names[0]),
+            Column("level_bottom", str, lambda names: names[-1]),
+        ],
+    )
+    yield Group(
+        lambda outcome: _levels(outcome).get("L3"),
+        [
+            Column("L3_z", float, lambda level: round(level.centre[2], 1)),
+            Column("L3_slice", int, lambda level: level.slice),
+            Column("L3_confidence", float, lambda level: round(level.confidence, 4)),
+        ],
+    )
+    yield Group(
+        lambda outcome: contrast_of(outcome.whole) if outcome.whole else None,
+        [
+            Column("contrast", str, lambda found: found.contrast or None),
+            Column("phase", str, lambda found: found.phase or None),
+        ],
+    )
     yield Group(lambda outcome: outcome.result, [Column("certainty", float, _certainty)])
     for organ in settings.organs:
-        yield Group(partial(_organ, organ), _organ_columns(organ))
+        yield Group(partial(_organ, organ), _organ_columns(organ, is_measured=organ in settings.measured))
     for name in settings.protocols:
         yield Group(partial(_plan, name), _plan_columns(name))
-    if settings.protocol:
+    if settings.audit_by:
         yield from _audit_groups()
     for organ in settings.crops:
         yield Group(partial(_crop_file, organ), [Column(f"{organ}_crop", str, str)])
@@ -108,13 +163,25 @@ def _groups(settings: Settings) -> Iterator[Group]:
     )
 
 
-def _organ_columns(name: str) -> list[Column]:
+def _organ_columns(name: str, *, is_measured: bool) -> list[Column]:
     return [
         Column(f"{name}_status", str, lambda organ: organ.status),
         Column(f"{name}_confidence", float, lambda organ: round(organ.confidence, 4)),
         Column(f"{name}_cut", str, lambda organ: " ".join(organ.cut) or None),
         *_walls(name),
+        Column(f"{name}_margins", str, _margins),
+        Column(f"{name}_error_mm", float, lambda organ: _rounded(organ.expected_error, 1)),
+    ] + is_measured * [
+        Column(f"{name}_ml", float, lambda organ: _rounded(organ.volume_ml, 1)),
+        Column(f"{name}_hu", float, lambda organ: _rounded(organ.mean_hu, 1)),
     ]
+
+
+def _margins(organ: Any) -> str | None:
+    """From the box to the safe box, in whole millimetres, in the order of the walls' columns."""
+    return organ.box and " ".join(
+        str(math.ceil(mm)) for mm in abs(organ.safe_box.walls - organ.box.walls).T.ravel()
+    )
 
 
 def _plan_columns(name: str) -> list[Column]:
@@ -129,7 +196,14 @@ def _audit_groups() -> Iterator[Group]:
         lambda outcome: outcome.audit,
         [
             Column("audit_protocol", str, lambda audit: audit.protocol),
+            Column("audit_chosen_by", str, lambda audit: audit.chosen_by),
+            Column("audit_counted", bool, lambda audit: None),
             Column("audit_verdict", str, lambda audit: audit.verdict),
+            Column("audit_fault", str, lambda audit: audit.fault or None),
+            Column("audit_z_min", float, lambda audit: round(audit.scanned[0], 1)),
+            Column("audit_z_max", float, lambda audit: round(audit.scanned[1], 1)),
+            Column("audit_plan_z_min", float, lambda audit: None),
+            Column("audit_plan_z_max", float, lambda audit: None),
             Column("audit_scanned_mm", float, lambda audit: round(audit.scanned[1] - audit.scanned[0], 1)),
             Column("audit_excess_mm", float, lambda audit: _rounded(audit.excess, 1)),
             Column("audit_unneeded_share", float, lambda audit: _rounded(audit.unneeded_share, 4)),
@@ -142,8 +216,29 @@ def _audit_groups() -> Iterator[Group]:
                 Column(f"audit_{name}_excess_mm", float, lambda end: round(end.excess, 1)),
                 Column(f"audit_{name}_short", bool, lambda end: bool(end.short)),
                 Column(f"audit_{name}_shortfall_mm", float, lambda end: _rounded(end.shortfall, 1)),
+                Column(f"audit_{name}_tolerance_mm", float, lambda end: round(end.tolerance, 1)),
             ],
         )
+    yield Group(
+        lambda outcome: outcome.audit and outcome.audit.dose.size,
+        [
+            Column("water_equivalent_diameter", float, lambda size: round(size.water_equivalent_diameter, 1)),
+            Column("size_truncated", bool, lambda size: size.truncated),
+        ],
+    )
+    yield Group(
+        lambda outcome: outcome.audit and outcome.audit.dose,
+        [
+            Column("ssde", float, lambda dose: _rounded(dose.ssde, 2)),
+            Column("excess_dlp", float, lambda dose: _rounded(dose.excess_dlp, 1)),
+            Column(
+                "off_centre_x", float, lambda dose: dose.off_centre and round(dose.off_centre[0], 1) + 0.0
+            ),
+            Column(
+                "off_centre_y", float, lambda dose: dose.off_centre and round(dose.off_centre[1], 1) + 0.0
+            ),
+        ],
+    )
 
 
 def _walls(prefix: str) -> list[Column]:
@@ -169,7 +264,11 @@ def _spacing(axis: int, grid: Any) -> float:
 
 
 def _organ(name: str, outcome: Outcome) -> Any:
-    return outcome.result.organs.get(name)
+    return outcome.result.organs.get(name) if outcome.result.task == "ct" else None
+
+
+def _levels(outcome: Outcome) -> dict[str, Any]:
+    return getattr(outcome.whole, "levels", None) or {}
 
 
 def _plan(name: str, outcome: Outcome) -> Any:

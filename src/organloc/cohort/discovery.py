@@ -9,7 +9,7 @@ The listing lives in temporary SQLite tables, so memory does not grow with the a
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby, islice
 from operator import attrgetter, itemgetter
@@ -55,15 +55,18 @@ class Bundle:
     fingerprint: str  # of its files' names, sizes and times
     guessed_key: str | None  # what every image must have, if some headers were not surveyed
     problem: str | None  # why it cannot even be opened
+    counts: Sequence[int] = ()  # where the paths are the addresses of series: how many images each has
 
     @property
     def place(self) -> str:
-        return self.paths[0] if len(self.paths) == 1 else os.path.commonpath(self.paths)
+        return self.paths[0] if len(self.paths) == 1 or self.counts else os.path.commonpath(self.paths)
 
 
-class Discovery:
-    def __init__(self, journal: Journal) -> None:
-        self._sql = journal.database
+class FolderDiscovery:
+    is_narrowed = False
+
+    def __init__(self, root: Path, journal: Journal) -> None:
+        self._root, self._sql = root, journal.database
         self._sql.executescript("""
             CREATE TEMP TABLE listing (folder, name, size, modified, PRIMARY KEY (folder, name))
                 WITHOUT ROWID;
@@ -74,9 +77,9 @@ class Discovery:
             CREATE TEMP TABLE unsurveyed (folder, name, size, modified);
         """)
 
-    def list_files(self, root: Path) -> int:
+    def list_all(self) -> int:
         """List the tree, and return how many files may be scans."""
-        files = chain.from_iterable(track(list_tree(root), "Listing folders"))
+        files = chain.from_iterable(track(list_tree(self._root), "Listing folders"))
 
         def slices() -> Iterator[tuple[bytes, bytes, int, int]]:
             for path, size, modified, problem in files:
@@ -96,7 +99,14 @@ class Discovery:
             self._sql.execute("INSERT INTO folders SELECT folder, count(*) FROM listing GROUP BY folder")
         return self._one("SELECT (SELECT count(*) FROM alone) + (SELECT count(*) FROM listing)")
 
-    def forget_changed_headers(self, *, unsound_too: bool) -> None:
+    def prepare(self, workers: Workers, *, retry: bool) -> None:
+        """Read the headers that ``bundles`` needs."""
+        self._forget_changed_headers(unsound_too=retry)
+        while count := self._plan_survey():
+            for _ in track(self._survey(workers), "Reading headers", total=count):
+                pass
+
+    def _forget_changed_headers(self, *, unsound_too: bool) -> None:
         with self._sql:
             self._sql.execute(
                 "DELETE FROM headers WHERE key = ? OR ? AND mark IS NULL", (UNREAD, unsound_too)
@@ -106,7 +116,7 @@ class Discovery:
                     SELECT 1 FROM listing WHERE (folder, name, size, modified)
                     = (headers.folder, headers.name, headers.size, headers.modified))""")
 
-    def plan_survey(self) -> int:
+    def _plan_survey(self) -> int:
         """Choose the files whose headers are needed next, and return how many there are."""
         with self._sql:
             self._sql.execute("DELETE FROM unsurveyed")
@@ -132,8 +142,8 @@ class Discovery:
                 return ()
         return (file[:4] for file in self._sql.execute(f"{files} AND key IS NULL", (folder,)))
 
-    def survey(self, run: Workers) -> Iterator[None]:
-        """Have the workers read the headers that ``plan_survey`` chose. Yields once for each."""
+    def _survey(self, run: Workers) -> Iterator[None]:
+        """Have the workers read the headers that ``_plan_survey`` chose. Yields once for each."""
         files = self._sql.execute("SELECT * FROM unsurveyed")
         batches: Iterable[list[Any]] = iter(lambda: list(islice(files, SURVEY_BATCH)), [])
         while batches:

@@ -1,8 +1,7 @@
 """What a worker does with a bundle of files: sort them into scans, and send each through the pipeline."""
 
 import os
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -29,15 +28,17 @@ class IndexJob:
     paths: list[str]
     guessed_key: str | None  # what every image must have, if some headers were not surveyed
     settings: Settings
+    counts: Sequence[int] = ()  # where the paths are the addresses of series: how many images each has
 
     def steps(self) -> list[Callable[[], Any]]:
         """An ``Overview``, and then one for each scan."""
-        paths, skipped = self.paths, Counter[str]()
-        if is_volume_file(paths[0]):
+        paths = self.paths
+        skipped: list[tuple[str, str]] = []
+        if is_volume_file(paths[0]) and not self.counts:
             scans = [Scan(Path(paths[0]))]
         else:
             try:
-                records = read_records(find_files(paths) if is_archive(paths[0]) else map(DicomFile, paths))
+                records = self._records()
                 if self.guessed_key and any(
                     key_of(r.images[0]) != self.guessed_key for r in records if r.images
                 ):
@@ -45,26 +46,38 @@ class IndexJob:
                 scans = _sorted(records, skipped)
             except Exception as error:
                 return [partial(Failure.of, error)]
-        overview = partial(Overview, list(map(identity_cells, scans)), skipped)
+        overview = partial(Overview, [identity_cells(scan, self.settings.secret) for scan in scans], skipped)
         return [overview, *(partial(index_scan, scan, self.settings) for scan in scans)]
 
+    def _records(self) -> list[Record]:
+        if not self.counts:
+            return read_records(
+                find_files(self.paths) if is_archive(self.paths[0]) else map(DicomFile, self.paths)
+            )
+        from organloc.dicom.web import address, client, retrieve, search
 
-def _sorted(records: list[Record], skipped: Counter[str]) -> list[Scan]:
+        client.limit_requests(self.settings.requests)
+        return retrieve.records_of(map(search.Listed, map(address.Address.parse, self.paths), self.counts))
+
+
+def _sorted(records: list[Record], skipped: list[tuple[str, str]]) -> list[Scan]:
     found = sort_into_series(records)
     if found and not any(series.kind == "damaged" for series in found):
         # A file that is named as DICOM but is not gets a row even where the series beside it is whole.
         found += sort_into_series(record for record in records if record.tags is None)
-    skipped.update(series.reason for series in found if series.kind == "skipped")
-    skipped.update(
-        "a volume file inside an archive; unpack it" for r in records if is_volume_file(r.file.name)
-    )
+    skipped += [(series.reason, str(series.path)) for series in found if series.kind == "skipped"]
+    skipped += [
+        ("a volume file inside an archive; unpack it", str(r.file))
+        for r in records
+        if is_volume_file(r.file.name)
+    ]
     scouts = scout_sets(image for series in found if series.kind == "scouts" for image in series.images)
     volumes = [series for series in found if series.kind in ("volume", "damaged")]
     return [*map(Scan, volumes), *(Scan(pair, "scout") for pair in scouts)]
 
 
 def index_scan(scan: Scan, settings: Settings) -> Indexed | Skipped | Failure:
-    from organloc.cohort.thumbnails import thumbnail
+    from organloc.cohort.pictures import pictures_of
 
     options, is_file = settings.options(scan.kind), not isinstance(scan.source, Series)
     try:
@@ -72,17 +85,19 @@ def index_scan(scan: Scan, settings: Settings) -> Indexed | Skipped | Failure:
             options = replace(options, folder=_output_folder(scan, settings))
         outcome = process(scan, options)
         watched = [file for file in outcome.result.source.files if is_file and file != scan.source]
+        described, pictures = pictures_of(outcome)
         return Indexed(
-            outcome_cells(outcome, settings) | {"thumbnail": thumbnail(outcome.result)},
+            outcome_cells(outcome, settings) | described,
             {str(path): file_state(path) for path in watched},
             list(map(str, [*outcome.crop_files.values(), *outcome.exported])),
+            pictures,
         )
     except Exception as error:
         if reason := _reason_to_skip(scan, error):
             return Skipped(reason)
         # Mending a file's permissions, or the data file that a header names, does not change its fingerprint.
         files = [scan.source] if is_file else scan.source.files
-        if files[0].suffix.lower() in DETACHED_HEADERS or not all(os.access(file, os.R_OK) for file in files):
+        if any(file.suffix.lower() in DETACHED_HEADERS or not os.access(file, os.R_OK) for file in files):
             return replace(Failure.of(error), is_transient=True)
         return Failure.of(error)
 
@@ -101,7 +116,7 @@ def _output_folder(scan: Scan, settings: Settings) -> Path:
     """Named after the scan for people, and after a digest of its first image so that no two collide."""
     series = scan.source if isinstance(scan.source, Series) else None
     path, identity = (
-        (series.path, f"{series.sources[0]} {series.key}") if series else (scan.source, scan.source)
+        (Path(series.path), f"{series.sources[0]} {series.key}") if series else (scan.source, scan.source)
     )
     name = plain_words(f"{path.parent.name[-16:]} {path.name}")
     folder = Path(settings.outputs, f"{name}-{digest(f'{scan.kind} {identity}')[:16]}")

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from organloc import __version__
+from organloc.cohort.linking import linked
 from organloc.cohort.records import Basis, Cells
 from organloc.core.errors import InputError
 from organloc.core.files import OverwriteError
+from organloc.core.formats import is_address
 
 APPLICATION_ID = 0x6F72676C  # "orgl"
 FORMAT = 1
@@ -28,6 +30,10 @@ _TABLES = f"""
     CREATE TABLE IF NOT EXISTS mixed_folders (folder PRIMARY KEY);
     CREATE TABLE IF NOT EXISTS outcomes (bundle PRIMARY KEY, place, basis, outcome);
     CREATE TABLE IF NOT EXISTS written (digest PRIMARY KEY);
+    CREATE TABLE IF NOT EXISTS secret (value);
+    CREATE TABLE IF NOT EXISTS pictures (bundle, name, content, UNIQUE (bundle, name));
+    CREATE INDEX IF NOT EXISTS pictures_by_name ON pictures (name);
+    CREATE TABLE IF NOT EXISTS set_aside (bundle PRIMARY KEY);
     CREATE TEMP TABLE seen (bundle PRIMARY KEY, work);
     COMMIT;
 """
@@ -39,17 +45,28 @@ class Journal:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database = database
 
-    def claim(self, root: Path, *, overwrite: bool) -> None:
+    def claim(self, root: Path | str, *, overwrite: bool) -> None:
         """Note which folder this is the index of. Refuses to drop the rows of another that still exists."""
         for (stored,) in self.database.execute("SELECT path FROM root").fetchall():
-            former = Path(os.fsdecode(stored))
-            if not overwrite and former.exists() and not former.resolve().is_relative_to(root.resolve()):
+            former = os.fsdecode(stored)
+            if not overwrite and (is_address(former) or Path(former).exists()) and not lies_in(former, root):
                 raise OverwriteError("this table", f"it is the index of {former}, not of {root}")
         with self.database:
             if self.database.execute("SELECT 1 FROM root WHERE release != ?", (__version__,)).fetchone():
                 self.database.execute("DELETE FROM headers")  # another release may key them otherwise
             self.database.execute("DELETE FROM root")
             self.database.execute("INSERT INTO root VALUES (?, ?)", (os.fsencode(root), __version__))
+
+    def secret(self) -> bytes:
+        """Made once, and never written anywhere else."""
+        with self.database:
+            self.database.execute(
+                "INSERT INTO secret SELECT ? WHERE NOT EXISTS (SELECT * FROM secret)", (os.urandom(32),)
+            )
+        return self.database.execute("SELECT value FROM secret").fetchone()[0]
+
+    def picture(self, name: str) -> bytes:
+        return self.database.execute("SELECT content FROM pictures WHERE name = ?", (name,)).fetchone()[0]
 
     def note_written(self, digest: str) -> None:
         with self.database:
@@ -66,15 +83,28 @@ class Journal:
         found = self.database.execute("SELECT basis FROM outcomes WHERE bundle = ?", (bundle,)).fetchone()
         return found and Basis.from_dict(json.loads(found[0]))
 
-    def record(self, bundle: str, place: str, basis: Basis, rows: list[Cells], skipped: Counter[str]) -> None:
+    def record(
+        self,
+        bundle: str,
+        place: str,
+        basis: Basis,
+        rows: list[Cells],
+        skipped: list[tuple[str, str]],
+        pictures: dict[str, bytes],
+    ) -> None:
+        counts = Counter(reason for reason, _ in skipped)
         with self.database:
+            self.database.execute("DELETE FROM pictures WHERE bundle = ?", (bundle,))
+            self.database.executemany(
+                "INSERT INTO pictures VALUES (?, ?, ?)", ((bundle, *each) for each in pictures.items())
+            )
             self.database.execute(
                 "REPLACE INTO outcomes VALUES (?, ?, ?, ?)",
                 (
                     bundle,
                     os.fsencode(place),
                     json.dumps(basis.to_dict()),
-                    json.dumps({"rows": rows, "skipped": skipped}),
+                    json.dumps({"rows": rows, "skipped": counts, "skipped_paths": skipped}),
                 ),
             )
 
@@ -91,19 +121,40 @@ class Journal:
             json.loads(work) for (work,) in self.database.execute("SELECT work FROM seen WHERE work NOT NULL")
         )
 
-    def forget_unseen(self) -> None:
+    def drop_unseen(self, *, for_good: bool) -> None:
+        """What a narrowed search did not find is only set aside, so that a wider one need not read
+        it again.
+        """
+        unseen = "WHERE bundle NOT IN (SELECT bundle FROM seen)"
         with self.database:
-            self.database.execute("DELETE FROM outcomes WHERE bundle NOT IN (SELECT bundle FROM seen)")
+            for table in ("outcomes", "pictures") if for_good else ():
+                self.database.execute(f"DELETE FROM {table} {unseen}")
+            self.database.execute("DELETE FROM set_aside")
+            self.database.execute(f"INSERT INTO set_aside SELECT bundle FROM outcomes {unseen}")
 
-    def outcomes(self) -> Iterator[tuple[list[Cells], dict[str, int]]]:
-        """The rows of each bundle, and what it skipped, in the order of their paths."""
-        for (number,) in self.database.execute("SELECT rowid FROM outcomes ORDER BY place, bundle"):
-            found = self.database.execute("SELECT outcome FROM outcomes WHERE rowid = ?", (number,))
-            outcome = json.loads(found.fetchone()[0])
-            yield outcome["rows"], outcome["skipped"]
+    def _outcomes(self) -> Iterator[dict[str, Any]]:
+        """In the order of their paths."""
+        order = (
+            "SELECT rowid FROM outcomes WHERE bundle NOT IN (SELECT * FROM set_aside) ORDER BY place, bundle"
+        )
+        for (number,) in self.database.execute(order):
+            yield json.loads(
+                self.database.execute("SELECT outcome FROM outcomes WHERE rowid = ?", (number,)).fetchone()[0]
+            )
 
     def rows(self) -> Iterator[Cells]:
-        return (row for rows, _ in self.outcomes() for row in rows)
+        return linked(lambda: (row for outcome in self._outcomes() for row in outcome["rows"]))
+
+    def skipped(self) -> Iterator[list[str]]:
+        """The reason and the path of each file or series that was passed over."""
+        return (each for outcome in self._outcomes() for each in outcome.get("skipped_paths", ()))
+
+
+def lies_in(place: str, root: Path | str) -> bool:
+    """For paths, and for addresses."""
+    if is_address(place) or isinstance(root, str):
+        return f"{place}/".startswith(f"{root}/")
+    return Path(place).resolve().is_relative_to(root.resolve())
 
 
 def journal_path(table: Path) -> Path:

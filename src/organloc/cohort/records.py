@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from organloc.core.errors import InputError
+from organloc.core.errors import InputError, LoginError, ServerError
 from organloc.core.files import OverwriteError
 from organloc.core.walk import file_state
 
-Cells = dict[str, Any]  # of one row, by the name of the column
+Cells = dict[str, Any]  # of one row, by the name of the column. Those that start with _ stay out of the table
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,8 @@ class Failure:
     def of(cls, error: BaseException) -> Failure:
         if not isinstance(error, InputError):
             return cls(f"{type(error).__name__}: {error}", is_transient=True)
+        if isinstance(error, ServerError):
+            return cls(str(error), is_transient=True, is_fatal=isinstance(error, LoginError))
         cause = error.__context__
         is_systems = isinstance(cause, MemoryError) or getattr(cause, "errno", None) is not None
         return cls(str(error), is_systems or isinstance(error, OverwriteError))
@@ -37,7 +38,7 @@ class Overview:
     """
 
     scans: list[Cells] = field(default_factory=list)
-    skipped: Counter[str] = field(default_factory=Counter)  # by reason
+    skipped: list[tuple[str, str]] = field(default_factory=list)  # a reason, and a path
     is_mixed: bool = False  # the files are not the one series that a few of them suggested
 
 
@@ -46,6 +47,7 @@ class Indexed:
     cells: Cells
     inputs: dict[str, list[int] | None]  # the states of further files that it was read from
     outputs: list[str]
+    pictures: dict[str, bytes]  # for the review page, by their files' names
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from organloc import __version__
 from organloc.core.errors import InputError
 from organloc.core.files import PathLike
 from organloc.core.names import digest
-from organloc.core.protocols import Protocol, find_protocol, load_protocols
-from organloc.core.structures import match_names
+from organloc.core.protocols import Protocol, load_protocols, named_protocols
+from organloc.core.structures import VERTEBRA_NAMES, match_names
+from organloc.ct.contrast import MARKERS
 from organloc.ct.model import CtModel
-from organloc.export import EXPORTS, match_kinds
+from organloc.export import EXPORTS, match_kinds, pushed_kinds
 from organloc.pipeline import Options
 from organloc.scout.model import ScoutModel
 
@@ -28,13 +29,18 @@ class Settings:
     scout_model: Path | None
     scout_digest: str
     organs: tuple[str, ...]  # that get columns
+    measured: tuple[str, ...]  # those of them whose volume and HU do too
+    further: tuple[str, ...]  # that are located only for the levels and the contrast
     protocols: dict[str, Protocol]  # all that are known: scouts get a plan for each
-    protocol: Protocol | None  # the one to audit by
+    audit_by: tuple[Protocol, ...]  # those to choose among
     crops: tuple[str, ...]
     margin: float | None
     exports: tuple[str, ...]
+    pushes: tuple[str, ...]
     overwrite: bool
     outputs: Path  # the folder for crops and exports
+    secret: bytes = field(default=b"", repr=False)  # the journal's, which makes the patients' keys
+    requests: int = 1  # that a worker may have in flight to a server
 
     @classmethod
     def checked(
@@ -43,11 +49,13 @@ class Settings:
         method: str | None,
         model: PathLike | None,
         scout_model: PathLike | None,
-        protocol: str | None,
+        organs: str | Iterable[str],
+        protocol: str | Iterable[str] | None,
         protocols: PathLike | None,
         crop: str | Iterable[str],
         margin: float | None,
         export: str | Iterable[str],
+        push: bool,
         outputs: Path,
         overwrite: bool,
     ) -> Settings:
@@ -56,9 +64,8 @@ class Settings:
             ScoutModel.read(None, scout_model),
             load_protocols(protocols),
         )
-        if chosen := None if protocol is None else find_protocol(protocol, known):
-            chosen.organs_among(ct.organs)
-        crops = match_names(crop, ct.organs)
+        crops, exports = match_names(crop, ct.organs), match_kinds(export)
+        names = tuple(dict.fromkeys((*ct.default_organs, *match_names(organs, ct.organs), *crops)))
         if margin is not None and not (crops and 0 <= margin < float("inf")):
             raise InputError(f"A margin must be 0 mm or more and needs an organ to crop to; got {margin}.")
         return cls(
@@ -67,12 +74,15 @@ class Settings:
             model_digest=ct.digest,
             scout_model=None if scout_model is None else Path(scout_model).absolute(),
             scout_digest=scout.digest,
-            organs=tuple(dict.fromkeys(ct.organs + scout.organs)),
+            organs=names,
+            measured=tuple(name for name in names if name in ct.calibration.measured),
+            further=tuple(name for name in (*VERTEBRA_NAMES, *MARKERS) if name in ct.organs),
             protocols=known,
-            protocol=chosen,
+            audit_by=named_protocols(protocol or (), known, ct.organs),
             crops=crops,
             margin=margin,
-            exports=match_kinds(export),
+            exports=exports,
+            pushes=pushed_kinds(exports) if push else (),
             overwrite=overwrite,
             outputs=outputs.absolute(),
         )
@@ -86,7 +96,15 @@ class Settings:
             is_same = CtModel.read(self.method, self.model).digest == self.model_digest
             crops = tuple((organ,) for organ in self.crops)
             options = Options(
-                method=self.method, model=self.model, audit_by=self.protocol, crops=crops, margin=self.margin
+                method=self.method,
+                model=self.model,
+                organs=self.organs,
+                further=self.further,
+                audit_by=self.audit_by,
+                protocols=self.protocols if self.audit_by else None,
+                crops=crops,
+                margin=self.margin,
+                pushes=self.pushes,
             )
         if not is_same:
             raise InputError(

@@ -31,7 +31,10 @@ def table_schema(settings: Settings) -> pa.Schema:
 
 
 def build_table(rows: Iterable[dict[str, Any]], schema: pa.Schema) -> pa.Table:
-    cleaned = ({name: _valid(value) for name, value in row.items()} | {FORMAT_COLUMN: FORMAT} for row in rows)
+    cleaned = (
+        {name: _valid(value) for name, value in row.items() if name[0] != "_"} | {FORMAT_COLUMN: FORMAT}
+        for row in rows
+    )
     batches = iter(lambda: list(islice(cleaned, ROWS_AT_ONCE)), [])
     return pa.Table.from_batches((pa.RecordBatch.from_pylist(batch, schema) for batch in batches), schema)
 
@@ -56,7 +59,10 @@ def vouch_for(path: Path, journal: Journal) -> None:
         return
     # A journal that is new, or from release 0.1.0, has no digest. Its rows can still vouch for the table's.
     for stored, own in zip_longest(stored_rows(path), journal.rows()):
-        if not (stored and own and all(_is_same(cell, own.get(name)) for name, cell in stored.items())):
+        cells = [
+            (cell, name) for name, cell in (stored or {}).items() if name != "patient_key"
+        ]  # it has a new secret
+        if not (cells and own and all(_is_same(cell, own.get(name)) for cell, name in cells)):
             raise OverwriteError(path)
     journal.note_written(digest)
 

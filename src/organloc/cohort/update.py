@@ -1,11 +1,14 @@
 """Bringing the journal into line with an archive, doing only what it does not hold yet."""
 
+from __future__ import annotations
+
 import os
 from dataclasses import astuple
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from organloc.cohort.columns import ERROR, KIND, PATH
-from organloc.cohort.discovery import Bundle, Discovery
+from organloc.cohort.discovery import Bundle, FolderDiscovery
 from organloc.cohort.jobs import IndexJob
 from organloc.cohort.journal import Journal
 from organloc.cohort.records import Basis, Failure, Indexed, Overview, Skipped
@@ -14,28 +17,34 @@ from organloc.cohort.workers import Workers
 from organloc.core.errors import InputError
 from organloc.progress import track
 
+if TYPE_CHECKING:
+    from organloc.cohort.server import ServerDiscovery
+
 
 class Update:
-    def __init__(self, journal: Journal, settings: Settings, workers: Workers, *, retry: bool) -> None:
-        self._journal, self._workers, self._retry = journal, workers, retry
+    def __init__(
+        self,
+        discovery: FolderDiscovery | ServerDiscovery,
+        journal: Journal,
+        settings: Settings,
+        workers: Workers,
+        *,
+        retry: bool,
+    ) -> None:
+        self._discovery, self._journal, self._workers, self._retry = discovery, journal, workers, retry
         self._settings, self._stamps = settings, settings.stamps()
-        self._discovery = Discovery(journal)
         self._name = os.urandom(8).hex()
         self.read = 0  # rows that this run made
 
-    def run(self, root: Path) -> None:
-        if not self._discovery.list_files(root):
+    def run(self, root: Path | str) -> None:
+        if not self._discovery.list_all():
             # Perhaps a share that is not mounted: keep what is known of it.
-            raise InputError(f"{root} holds no scans.")
+            raise InputError(f"{root} holds no scans{' that match' * self._discovery.is_narrowed}.")
         self._journal.claim(root, overwrite=self._settings.overwrite)
-        self._discovery.forget_changed_headers(unsound_too=self._retry)
-        while True:
-            while count := self._discovery.plan_survey():
-                for _ in track(self._discovery.survey(self._workers), "Reading headers", total=count):
-                    pass
-            if self._index_pending():
-                break
-        self._journal.forget_unseen()
+        self._discovery.prepare(self._workers, retry=self._retry)
+        while not self._index_pending():
+            self._discovery.prepare(self._workers, retry=False)
+        self._journal.drop_unseen(for_good=not self._discovery.is_narrowed)
 
     def _index_pending(self) -> bool:
         """Run the bundles that lack a current outcome. Returns False if some must be divided anew."""
@@ -47,7 +56,10 @@ class Update:
             return True
         is_settled = True
         bundles = (Bundle(*fields) for fields in self._journal.queued())
-        jobs = ((bundle, IndexJob(bundle.paths, bundle.guessed_key, self._settings)) for bundle in bundles)
+        jobs = (
+            (bundle, IndexJob(bundle.paths, bundle.guessed_key, self._settings, bundle.counts))
+            for bundle in bundles
+        )
         for bundle, (overview, *steps) in track(self._workers(jobs), "Locating organs", total=count):
             if isinstance(overview, Overview) and overview.is_mixed:
                 self._discovery.mark_mixed(bundle)
@@ -75,7 +87,10 @@ class Update:
             for identity, step in zip(overview.scans, steps, strict=True)
             if not isinstance(step, Skipped)
         ]
-        overview.skipped.update(step.reason for step in steps if isinstance(step, Skipped))
+        passed = zip(overview.scans, steps, strict=True)
+        skipped = overview.skipped + [
+            (step.reason, scan[PATH]) for scan, step in passed if isinstance(step, Skipped)
+        ]
         indexed = [step for step in steps if isinstance(step, Indexed)]
         failures = [step for step in steps if isinstance(step, Failure)]
         basis = Basis(
@@ -87,5 +102,6 @@ class Update:
             any(failure.is_transient for failure in failures),
             self._name,
         )
-        self._journal.record(bundle.name, bundle.place, basis, rows, overview.skipped)
+        pictures = {name: content for step in indexed for name, content in step.pictures.items()}
+        self._journal.record(bundle.name, bundle.place, basis, rows, skipped, pictures)
         return len(rows)

@@ -5,6 +5,7 @@ Either way, the work is done in child processes.
 
 import os
 import pickle
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
@@ -26,10 +27,16 @@ RECOUNT_SECONDS = 5  # a cluster grows as its batch jobs start
 
 
 class Workers(ExitStack):
-    """Joins the cluster at ``scheduler``, or starts ``count`` workers here, when the first job comes."""
+    """Joins the cluster at ``scheduler``, or starts ``count`` workers here, when the first job comes.
 
-    def __init__(self, scheduler: str | None, count: int | None, timeout: float) -> None:
+    ``most_jobs`` bounds how many run at once, however large the cluster.
+    """
+
+    def __init__(
+        self, scheduler: str | None, count: int | None, timeout: float, most_jobs: int | None = None
+    ) -> None:
         super().__init__()
+        self._most_jobs = most_jobs or sys.maxsize
         self._scheduler, self._count, self._timeout, self._team = (
             scheduler,
             count,
@@ -52,7 +59,7 @@ class Workers(ExitStack):
         window, counted = 0, -float("inf")
         while True:
             if time.monotonic() - counted > RECOUNT_SECONDS:
-                window, counted = JOBS_PER_THREAD * max(capacity(), 2), time.monotonic()
+                window, counted = min(JOBS_PER_THREAD * max(capacity(), 2), self._most_jobs), time.monotonic()
             for tag, job in islice(jobs, max(window - len(tags), 0)):
                 tags[
                     executor.submit(isolation.run_isolated, self._team, pickle.dumps(job), self._timeout)

@@ -9,6 +9,14 @@ class InputError(ValueError):
     """The input cannot be used. The message names the cause and, where there is one, the way out."""
 
 
+class ServerError(InputError):
+    """A server did not give what was asked for. That is no fault of the scan, so it is worth trying again."""
+
+
+class LoginError(ServerError):
+    """No request to this server can succeed."""
+
+
 @dataclass(frozen=True)
 class Finding:
     """Something worth knowing about an input that was used anyway. ``code`` is stable; ``message`` is not."""

@@ -21,8 +21,15 @@ READERS = {
     "metaimage": Reader("organloc.reading.metaimage:open_metaimage", (".mha", ".mhd")),
     "nibabel": Reader("organloc.reading.objects:from_nibabel", libraries=("nibabel",)),
     "simpleitk": Reader("organloc.reading.objects:from_simpleitk", libraries=("SimpleITK",)),
+    "monai": Reader("organloc.reading.objects:from_monai", libraries=("monai",)),
+    "torchio": Reader("organloc.reading.objects:from_torchio", libraries=("torchio",)),
 }
 VOLUME_ENDINGS = tuple(ending for reader in READERS.values() for ending in reader.endings)
+
+
+def is_address(source: object) -> bool:
+    """Whether it is that of a DICOMweb server, and not a path."""
+    return isinstance(source, str) and source.lstrip().lower().startswith(("http://", "https://"))
 
 
 def format_of(path: PathLike) -> str | None:

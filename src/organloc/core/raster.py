@@ -49,6 +49,11 @@ class Raster:
         """The smallest block of voxels that covers ``box``."""
         return covering_slices((box.walls - self.box.min) / self.spacing, self.shape)
 
+    def values_at(self, points: np.ndarray) -> np.ndarray:
+        """The value of the voxel nearest to each of ``points`` (n, 3)."""
+        cells = ((points - self.box.min) / self.spacing).astype(int)
+        return self.values[tuple(np.clip(cells, 0, np.subtract(self.shape, 1)).T)]
+
     def cropped(self, box: Box) -> Raster:
         """A view of the voxels that cover ``box``."""
         block = self.slices_of(box)

@@ -18,6 +18,7 @@ class Source(dict[str, Any]):
     path: str | tuple[str, ...] | None = None  # as the user gave it; scouts may come from several
     files: tuple[Path, ...] = ()  # what was read, and so must never be written over
     facts: Mapping[str, Any] = field(default_factory=dict)  # the JSON's further keys
+    sex: str = ""  # "F" or "M", where a header gives it
 
     def __post_init__(self) -> None:
         path = list(self.path) if isinstance(self.path, tuple) else self.path

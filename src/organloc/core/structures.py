@@ -15,7 +15,7 @@ from typing import Any
 
 from organloc.core.errors import InputError
 
-ALL, DEFAULT = "all", "default"
+ALL = "all"
 _SIDE_WORDS = {"left": "left", "l": "left", "lt": "left", "right": "right", "r": "right", "rt": "right"}
 
 
@@ -35,7 +35,13 @@ class Structure:
     variation: tuple[float, float] = (math.inf, math.inf)
     hu: tuple[float, float] = (math.nan, math.nan)
     removable: bool = False
-    region: tuple[str, float] = ("", 0)
+    zone: str = ""
+    emphasis: tuple[float, float] = (1, 1)
+    scattered: bool = False
+    hollow: bool = False
+    in_limb: bool = False
+    marks: str = ""
+    sex: str = ""
     level: str = ""
 
     @property
@@ -63,6 +69,7 @@ def _read_table() -> dict[str, Structure]:
 
 
 STRUCTURES = _read_table()
+VERTEBRA_NAMES = tuple(name for name, entry in STRUCTURES.items() if entry.level)  # from the head down
 
 
 def structure(name: str) -> Structure:
@@ -116,13 +123,6 @@ def match_names(texts: str | Iterable[str], known: Collection[str]) -> tuple[str
         is_own = spelling in map(canonical_name, known)
         names += members if members and not is_own else [match_name(text, known)]
     return tuple(dict.fromkeys(names))
-
-
-def usual_among(known: Collection[str]) -> tuple[str, ...]:
-    """What is meant when nothing is named: the default group, or else all of a few other structures."""
-    usual = tuple(name for name in group(DEFAULT) if name in known)
-    is_many = len(usual) == len(group(DEFAULT)) or len(known) > 2 * len(group(DEFAULT))
-    return usual if usual and is_many else tuple(known)
 
 
 def match_name(text: str, known: Iterable[str], *, what: str = "organ") -> str:

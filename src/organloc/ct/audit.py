@@ -2,52 +2,82 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from organloc.core.errors import Finding, InputError
+from organloc.core.errors import Finding
 from organloc.core.geometry import OUTWARD, SIDES, Box, VoxelGrid
 from organloc.core.protocols import Protocol
-from organloc.core.results import SCHEMA, Result
+from organloc.core.results import SCHEMA, Coverage, OrganResult, Result
+from organloc.core.structures import structure
+from organloc.ct.dose import Dose, dose_of
+from organloc.ct.frames import moved_box, moved_grid
+from organloc.ct.protocol_choice import choose_protocol
 
-Verdict = Literal["covered", "short", "absent"]
+Verdict = Literal["covered", "short", "absent", "unmatched"]
 ENDS = (SIDES[0][2], SIDES[1][2])
+WITHIN = (
+    15.0  # mm inside the scan that the middle of an organ's usual place must lie, for it to count as removed
+)
+TOLERATED_ERRORS = 2.0  # times the error that is expected of a wall
+LEAST_TOLERANCE = 3.0  # mm: a voxel of the working image
 
 
 @dataclass(frozen=True)
 class End:
     """One end of the scan."""
 
-    short: bool  # it stops inside the organs or inside the protocol's margin
-    excess: float  # mm scanned beyond the target; 0 if short
+    short: bool  # it stops inside the organs, or misses the protocol's margin by more than the tolerance
+    excess: float  # mm scanned beyond the target; 0 if it stops inside it
     shortfall: float | None  # mm of the target left out; None if an organ is cut, since its end is unknown
+    tolerance: float = 0.0  # mm
+
+    @property
+    def fault(self) -> str:
+        """One of "organ cut", "margin missed" and ""."""
+        return "organ cut" if self.shortfall is None else "margin missed" if self.short else ""
 
     def to_dict(self) -> dict[str, Any]:
-        shortfall = None if self.shortfall is None else round(self.shortfall, 1)
-        return {"short": self.short, "excess": round(self.excess, 1), "shortfall": shortfall}
+        return {"short": self.short, "excess": round(self.excess, 1), "shortfall": _rounded(self.shortfall)}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Audit:
-    """``target`` and the ends are ``None`` for a scan that holds none of the protocol's organs."""
+    """``target`` and the ends are ``None`` for a scan that holds none of the protocol's organs, or
+    fits none.
+    """
 
-    protocol: str
+    protocol: str | None  # None: none of those to choose among fits
+    chosen_by: (
+        str  # "header" or "anatomy"; or "user", for the only one named, if the scan is of another region
+    )
     organs: tuple[str, ...]
     scanned: tuple[float, float]  # z, low then high
     target: tuple[float, float] | None  # the organs, as far as the scan holds them, with the margins
     inferior: End | None
     superior: End | None
+    missing: float  # mm of the target that lie in gaps between slices
+    dose: Dose
     findings: tuple[Finding, ...]
     result: Result
 
     @property
     def verdict(self) -> Verdict:
         if self.inferior is None or self.superior is None:
-            return "absent"
-        return "short" if self.inferior.short or self.superior.short else "covered"
+            return "absent" if self.protocol else "unmatched"
+        return "short" if self.fault else "covered"
+
+    @property
+    def fault(self) -> str:
+        """Why it is short: "organ cut", "slices missing" or "margin missed", in that order; else ""."""
+        faults = [end.fault for end in (self.inferior, self.superior) if end] + ["slices missing"] * bool(
+            self.missing
+        )
+        return next((each for each in ("organ cut", "slices missing", "margin missed") if each in faults), "")
 
     @property
     def excess(self) -> float | None:
@@ -63,6 +93,7 @@ class Audit:
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints."""
+        ends = {"superior": self.superior, "inferior": self.inferior}
         return {
             "schema": SCHEMA,
             "frame": "LPS",
@@ -70,53 +101,110 @@ class Audit:
             "model": deepcopy(self.result.model),
             "findings": [finding.to_dict() for finding in self.findings],
             "protocol": self.protocol,
+            "chosen_by": self.chosen_by,
             "organs": list(self.organs),
             "verdict": self.verdict,
+            "fault": self.fault or None,
             "scanned": _span(self.scanned),
             "target": self.target and _span(self.target),
-            "superior": self.superior and self.superior.to_dict(),
-            "inferior": self.inferior and self.inferior.to_dict(),
-            "unneeded_share": None if self.unneeded_share is None else round(self.unneeded_share, 4),
+            **{name: end and end.to_dict() for name, end in ends.items()},
+            "tolerance": {name: end and round(end.tolerance, 1) for name, end in ends.items()},
+            "missing": round(self.missing, 1),
+            "unneeded_share": _rounded(self.unneeded_share, 4),
+            **self.dose.to_dict(),
         }
 
 
-def audit_result(result: Result, chosen: Protocol) -> Audit:
-    try:
-        names = chosen.organs_among(result)
-    except InputError as error:
-        raise InputError(f"Cannot audit by the protocol {chosen.name}. {error}") from None
+def audit_result(result: Result, candidates: Sequence[Protocol], others: Iterable[Protocol] = ()) -> Audit:
+    """Audit by the one of ``candidates`` that fits, or by the only one.
 
-    findings = list(result.findings)
-    boxes = {name: box for name in names if (box := result[name].box)}
+    A header may name one of the ``others``.
+    """
+    chosen, chosen_by = choose_protocol(result, candidates, others)
+    is_forced = chosen is None and len(candidates) == 1
+    chosen = candidates[0] if is_forced else chosen
+    names = chosen.organs_among(result) if chosen else ()
+    findings, coverage = list(result.findings), result.coverage
+    frame, ends_in_header, is_upside_down = _frame(coverage)
+    boxes = {name: moved_box(box, frame) for name in names if (box := result[name].box)}
     if absent := [name for name in names if name not in boxes]:
         findings.append(Finding("organ_absent", f"The scan does not show {', '.join(absent)}."))
     cut = {side for name in boxes for side in result[name].cut}
-    if sides := sorted(cut.difference(ENDS)):
+    if sides := sorted(cut.difference(ends_in_header)):
         message = f"The field of view cuts the target on these sides: {', '.join(sides)}."
         findings.append(Finding("field_of_view_cut", message))
 
-    target = Box.union(boxes.values()).grown(chosen.wall_margins) if boxes else None
-    scanned = _scanned_range(result.grid, (target or result.grid.box).centre)
+    grid, gaps = moved_grid(coverage.grid, frame), [moved_box(gap, frame) for gap in coverage.gaps]
+    order = -1 if is_upside_down else 1
+    target = Box.union(boxes.values()).grown(chosen.wall_margins[::order]) if chosen and boxes else None
+    scanned = _scanned_range(grid, (target or grid.box).centre)
     ends: list[End | None] = [None, None]
-    if target:
-        beyond = OUTWARD[:, 0] * (scanned - target.walls[:, 2])
-        ends = [_end(mm, cut=side in cut) for side, mm in zip(ENDS, beyond.tolist(), strict=True)]
+    missing = 0.0
+    if chosen and target:
+        unscanned = {_unscanned_place(name, coverage.heights) for name in absent}
+        for n, (side, place) in enumerate(zip(ends_in_header, ENDS[::order], strict=True)):
+            outermost = max(boxes, key=lambda name: OUTWARD[n, 0] * boxes[name].walls[n, 2])
+            tolerance = max(chosen.tolerance, _own_error(result[outermost], side))
+            beyond = float(OUTWARD[n, 0] * (scanned[n] - target.walls[n, 2]))
+            ends[n] = _end(beyond, tolerance, cut=side in cut or place in unscanned)
+        holes = [gap if "gap" in unscanned else gap.intersection(target) for gap in gaps]
+        missing = sum(float(hole.size[2]) for hole in holes if hole)
+    needed = [scanned[n] - OUTWARD[n, 0] * end.excess for n, end in enumerate(ends) if end]
     return Audit(
-        protocol=chosen.name,
+        protocol=chosen.name if chosen else None,
+        chosen_by="user" if is_forced else chosen_by,
         organs=names,
         scanned=scanned,
         target=(target.min[2], target.max[2]) if target else None,
         inferior=ends[0],
         superior=ends[1],
+        missing=missing,
+        dose=dose_of(result, frame, scanned, needed),
         findings=tuple(findings),
         result=result,
     )
 
 
-def _end(beyond: float, *, cut: bool) -> End:
+def _own_error(organ: OrganResult, side: str) -> float:
+    """A model that knows no expected errors still has the margin of its safe box."""
+    assert organ.box and organ.safe_box
+    margins = np.abs(organ.safe_box.walls - organ.box.walls)
+    errors = margins if organ.wall_errors is None else TOLERATED_ERRORS * organ.wall_errors
+    return max(float(errors[np.equal(SIDES, side)][0]), LEAST_TOLERANCE)
+
+
+def _frame(coverage: Coverage) -> tuple[np.ndarray, tuple[str, str], bool]:
+    """A matrix that puts the patient's length along z; the header's names for its ends; and if the head is
+    low.
+    """
+    axis = int(np.abs(coverage.headward).argmax())
+    frame = np.roll(np.eye(3), 2 - axis, axis=0) * np.linalg.norm(coverage.upright, axis=0)
+    return frame, (SIDES[0][axis], SIDES[1][axis]), bool(coverage.headward[axis] < 0)
+
+
+def _unscanned_place(name: str, heights: np.ndarray) -> str:
+    """Where an organ lies that the scan does not show: beyond one of ``ENDS``, in a "gap", or "" if
+    neither.
+    """
+    entry = structure(name)
+    middle = np.mean(entry.height)
+    if not len(heights) or np.isnan(middle):
+        return ""
+    depths = np.minimum(middle - heights[:, 0], heights[:, 1] - middle)
+    if depths.max() > (WITHIN if entry.removable or entry.sex else WITHIN + np.ptp(entry.height)):
+        return ""
+    edge = np.abs(heights.ravel() - middle).argmin()
+    return {0: ENDS[0], heights.size - 1: ENDS[1]}.get(int(edge), "gap")
+
+
+def _end(beyond: float, tolerance: float, *, cut: bool) -> End:
     if cut:
-        return End(short=True, excess=0.0, shortfall=None)
-    return End(short=round(beyond, 1) < 0, excess=max(beyond, 0.0), shortfall=max(0.0, -beyond))
+        return End(True, 0.0, None, tolerance)
+    return End(-beyond > tolerance, max(beyond, 0.0), max(0.0, -beyond), tolerance)
+
+
+def _rounded(value: float | None, digits: int = 1) -> float | None:
+    return None if value is None else round(value, digits)
 
 
 def _scanned_range(grid: VoxelGrid, through: np.ndarray) -> tuple[float, float]:

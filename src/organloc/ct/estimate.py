@@ -19,6 +19,8 @@ class Estimate:
     spread: np.ndarray  # (2, 3), mm: how unsure each wall is
     confidence_map: Raster  # float32, 0 to 1
     evidence: np.ndarray  # a few numbers from which a calibrated logistic model tells if the organ is there
+    centre: np.ndarray | None = None  # of a vertebra's body
+    naming: float = 1.0  # the chance that it is this structure, and not its neighbour in a row
 
 
 class Method(Protocol):

@@ -1,128 +1,123 @@
 """From a CT to its organs: read, estimate, then judge presence, cuts and margins."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from organloc.core.errors import Finding
 from organloc.core.files import PathLike
-from organloc.core.geometry import SIDES, Box, VoxelGrid
 from organloc.core.raster import Raster
-from organloc.core.results import OrganResult, Result
-from organloc.core.structures import match_names, partner, structure
+from organloc.core.results import Coverage, Level, OrganResult, Result
+from organloc.core.structures import VERTEBRA_NAMES, match_names, partner, structure
+from organloc.core.volume import Volume
+from organloc.ct.body import Body, body_range, whole_body_network
 from organloc.ct.estimate import Estimate
+from organloc.ct.frames import moved_estimate, moved_image
+from organloc.ct.gaps import joined, parts_of
+from organloc.ct.judging import PRESENT, levels_of, present_organ, settle_sides
 from organloc.ct.model import CtModel
-from organloc.ct.orientation import SIDE_DOUBT, Axes, estimate_upright, flip_finding, sides_are_doubtful
-from organloc.ct.truncation import cut_walls
-from organloc.reading import open_volume
-from organloc.reading.working_image import working_image
+from organloc.ct.pose import pose_network
+from organloc.ct.posture import Posture, find_posture
+from organloc.reading import VolumeSource, open_volume
+from organloc.reading.working_image import WorkingImage, working_image
 from organloc.threads import both, serial_blas
 
-PRESENT = 0.5
-SAME_BLOB_IOU = 0.3
-REGIONS = ("chest", "abdomen", "pelvis")
+SIDE_DOUBT = 0.5  # the most confidence that a left or right organ gets when the sides cannot be told
+OUT_OF_PLACE = 0.05  # the most that one gets where the body has no room for it
 
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
     organs: dict[str, OrganResult]
     estimates: dict[str, Estimate]  # what they were judged from
-    mirrored_axes: Axes
+    levels: dict[str, Level] | None
+    posture: Posture
+    coverage: Coverage
+    body_range: tuple[str, ...]
 
 
 def locate(
-    source: Any,
+    source: VolumeSource,
     *,
     method: str | None = None,
     organs: str | Iterable[str] | None = None,
     model: PathLike | None = None,
-    series: str | None = None,
+    series: str | int | None = None,
     frame: int | None = None,
 ) -> Result:
-    """Find organs in a CT: a path, a ``Volume``, or a nibabel or SimpleITK image.
+    """Find organs in a CT. Raises ``InputError`` if the input cannot be used.
 
-    ``method`` is "network" (the default) or "forest"; ``model`` is a file from ``organloc train ct``.
-    ``organs`` narrows the search. ``series`` and ``frame`` choose among several in one input.
-    Raises ``InputError`` if the input cannot be used.
+    ``source`` is a path, the DICOMweb address of a study or a series, a ``Volume``, or an image of nibabel,
+    SimpleITK, MONAI or TorchIO. ``method`` is "network" (the default) or "forest", and ``model`` a file from
+    ``organloc train ct``. ``organs`` names structures or groups, in place of the 11 organs; "spine" and "all"
+    also give ``levels``. ``series`` and ``frame`` choose among several volumes in one input.
     """
     volume = open_volume(source, series=series, frame=frame)
     loaded = CtModel.read(method, model)
-    names = match_names(organs, loaded.organs) if organs else loaded.organs
-    _, working = both(partial(CtModel.load, method, model), partial(working_image, volume))
-    analysis = analyse(loaded, working.hu, volume.grid, names)
-    findings: tuple[Finding, ...] = working.findings
-    if analysis.mirrored_axes:
-        findings += (flip_finding(analysis.mirrored_axes),)
+    names = match_names(organs, loaded.organs) if organs else loaded.default_organs
+    _, working = both(partial(_prepare, method, model), partial(working_image, volume))
+    analysis = analyse(loaded, volume, working, names)
     return Result(
         organs=analysis.organs,
-        findings=findings,
+        findings=(*working.findings, *analysis.posture.findings, *loaded.findings),
         source=volume.source,
         model=loaded.description,
         grid=volume.grid,
         working_image=working.hu,
-        body_range=body_range(analysis.organs),
+        coverage=analysis.coverage,
+        body_range=analysis.body_range,
+        levels=analysis.levels,
     )
+
+
+def _prepare(method: str | None, model: PathLike | None) -> None:
+    """Load the networks while the scan is read."""
+    CtModel.load(method, model)
+    whole_body_network()
+    pose_network()
 
 
 @serial_blas()
-def analyse(model: CtModel, image: Raster, grid: VoxelGrid, organs: Sequence[str]) -> Analysis:
-    """Locate ``organs`` in the working ``image`` of an input on ``grid``."""
-    partners = [name for name in map(partner, organs) if name in model.organs]
-    estimates, mirrored = estimate_upright(model, image, list(dict.fromkeys([*organs, *partners])))
-    confidences = {name: model.calibration.confidence(estimate) for name, estimate in estimates.items()}
-    _settle_sides(estimates, confidences, left=-1 if 0 in mirrored else 1)
+def analyse(model: CtModel, volume: Volume, working: WorkingImage, organs: Sequence[str]) -> Analysis:
+    """Locate ``organs`` in the ``working`` image of ``volume``."""
+    calibration = model.calibration
+    posture = find_posture(volume, working, must_fit=calibration.knows_bodies)
+    parts = parts_of(moved_image(working, posture.matrix, volume))
+    bodies = [Body.seen_in(part) for part in parts]
+    wanted = list(dict.fromkeys([*organs, *(name for name in map(partner, organs) if name in model.organs)]))
+    sightings = [_sightings(model, part, body, wanted) for part, body in zip(parts, bodies, strict=True)]
 
-    results = {}
+    results, estimates, found, back = {}, {}, [], np.linalg.inv(posture.matrix)
     for name in organs:
-        confidence = confidences.get(name, 0.0)
-        if confidence < PRESENT or estimates[name].box.intersection(image.box) is None:
-            results[name] = OrganResult("absent", min(confidence, PRESENT))
+        seen = [part[name] for part in sightings if name in part]
+        confidence = max((confidence for _, confidence in seen), default=0.0)
+        if {structure(name).sex, volume.source.sex} == {"F", "M"}:
+            confidence = min(confidence, OUT_OF_PLACE)
+        if confidence < PRESENT:
+            results[name] = OrganResult("absent", confidence)
             continue
-        if sides_are_doubtful(mirrored) and partner(name):
-            confidence = min(confidence, SIDE_DOUBT)
-        results[name] = _present(estimates[name], confidence, model, image, grid)
-    return Analysis(results, estimates, mirrored)
+        if posture.sides_are_doubtful and partner(name):
+            confidence = SIDE_DOUBT
+        estimates[name] = moved_estimate(joined([piece for piece, own in seen if own >= PRESENT]), back)
+        results[name] = present_organ(name, estimates[name], confidence, calibration, working, volume.grid)
+        found.append((name, estimates[name], confidence))
+
+    heights = [body.heights(body.scan.walls[:, 2]) for body in bodies if body.is_recognised]
+    coverage = Coverage(working.scanned, working.gaps, posture.upright, np.reshape(heights, (-1, 2)))
+    levels = None if set(VERTEBRA_NAMES).isdisjoint(organs) else levels_of(found, coverage, volume.grid)
+    return Analysis(results, estimates, levels, posture, coverage, body_range(bodies))
 
 
-def body_range(organs: Mapping[str, OrganResult]) -> tuple[str, ...]:
-    covered = {
-        structure(name).region[0]
-        for name, organ in organs.items()
-        if organ.box and (organ.status == "complete" or organ.box.size[2] >= structure(name).region[1])
-    }
-    return tuple(region for region in REGIONS if region in covered)
-
-
-def _settle_sides(estimates: dict[str, Estimate], confidences: dict[str, float], *, left: int) -> None:
-    """Where a left and a right organ are one blob, or have changed places, keep only the likelier."""
+def _sightings(
+    model: CtModel, image: Raster, body: Body, organs: list[str]
+) -> dict[str, tuple[Estimate, float]]:
+    """The estimates in one upright image, each with the chance that it is there."""
+    estimates = model.method.estimate(image, organs)
+    estimates = {name: each for name, each in estimates.items() if each.box.intersection(image.box)}
+    confidences = {name: model.calibration.confidence(estimate) for name, estimate in estimates.items()}
     for name, estimate in estimates.items():
-        other = partner(name)
-        if structure(name).side != "left" or other not in estimates:
-            continue
-        box, partner_box = estimate.box, estimates[other].box
-        if box.iou(partner_box) > SAME_BLOB_IOU or left * (box.centre[0] - partner_box.centre[0]) < 0:
-            weaker, stronger = sorted((name, other), key=confidences.__getitem__)
-            confidences[weaker] *= 1 - confidences[stronger]
-
-
-def _present(
-    estimate: Estimate, confidence: float, model: CtModel, image: Raster, grid: VoxelGrid
-) -> OrganResult:
-    edges = grid.box.walls
-    cut = cut_walls(estimate, image, grid)
-    safe = estimate.box.grown(model.calibration.margins(estimate))
-    # A slanted or round edge lies inside the scan's bounds, and the box then ends where the organ does.
-    at_bounds = cut & (np.abs(np.clip(estimate.box.walls, *edges) - edges) < 2 * image.spacing)
-    box = Box.from_walls(np.where(at_bounds, edges, np.clip(estimate.box.walls, *edges)))
-    return OrganResult(
-        "truncated" if cut.any() else "complete",
-        confidence,
-        box,
-        Box.from_walls(np.where(cut, edges, np.clip(safe.walls, *edges))),
-        tuple(np.array(SIDES)[cut].tolist()),
-        grid.slices_of(box),
-        estimate.confidence_map,
-    )
+        if model.calibration.knows_bodies and not body.admits(name, estimate.box):
+            confidences[name] = min(confidences[name], OUT_OF_PLACE)
+    settle_sides(estimates, confidences)
+    return {name: (estimates[name], confidence) for name, confidence in confidences.items()}

@@ -10,9 +10,20 @@ from organloc.core.volume import choose_frame
 from organloc.dicom.archives import is_archive
 from organloc.dicom.files import DicomFile, find_files
 from organloc.dicom.images import read_header, series_uid_of
-from organloc.dicom.series import Series, read_records, sort_into_series
+from organloc.dicom.series import Record, Series, sort_into_series
 
 MAX_LISTED = 20
+DERIVED_OBJECTS = (
+    "RTSTRUCT",
+    "RTPLAN",
+    "RTDOSE",
+    "SEG",
+    "SR",
+    "PR",
+    "KO",
+    "REG",
+    "DOC",
+)  # no rivals to a series
 FEW_SLICES = 0.1  # of the longest series: bolus tracking, or a few key images
 
 # Among one patient's series, one that passes a test is taken before one that fails it.
@@ -24,10 +35,10 @@ PREFERENCES: tuple[Callable[[Series, int], bool], ...] = (
 
 
 def choose_series(
-    path: Path, files: list[DicomFile], given: DicomFile | None, wanted: str | None, frame: int | None
+    path: Path | str, records: list[Record], given: DicomFile | None, wanted: str | None, frame: int | None
 ) -> Series:
-    """The CT volume among the ``files`` of ``path``, or the one that the ``given`` file is part of."""
-    found = sort_into_series(read_records(files))
+    """The CT volume among the ``records`` of ``path``, or the one that the ``given`` file is part of."""
+    found, files = sort_into_series(records), [record.file for record in records]
     if given:
         found = [series for series in found if given in series.sources]
     candidates = [series for series in found if series.name]
@@ -40,8 +51,9 @@ def choose_series(
         problem = f"no series {wanted!r}" if not chosen else f"{len(chosen)} CT series"
         raise InputError(f"{path} holds {problem}. Choose one with --series:\n{_listing(candidates)}")
     series = chosen[0]
-    if len(found) > 1 and not wanted and series.kind == "volume":
-        finding = Finding("series_chosen", f"Used series {_line(series)}, of {len(found)} found.")
+    others = [each for each in found if each.tags.text("Modality") not in DERIVED_OBJECTS]
+    if len(others) > 1 and not wanted and series.kind == "volume":
+        finding = Finding("series_chosen", f"Used series {_line(series)}, of {len(others)} found.")
         return replace(series, findings=(finding, *series.findings))
     return series
 
@@ -57,13 +69,15 @@ def files_round(path: Path) -> tuple[list[DicomFile], DicomFile | None]:
         raise InputError(
             f"{path} is not a DICOM file, and its name ends as none of: {', '.join(VOLUME_ENDINGS)}."
         )
-    files = [file for file in find_files([path.parent], nested=False) if file.path.name != path.name]
+    files = [file for file in find_files([path.parent], nested=False) if Path(file.name).name != path.name]
     if header.frames:  # each may be long to read
         uid = header.tags.text("SeriesInstanceUID")
         files = [file for file in files if uid and series_uid_of(file) == uid]
     given = DicomFile(str(path))
     others = [
-        file for file in files if file.path.name.lower() != path.name.lower() or not path.samefile(file.path)
+        file
+        for file in files
+        if Path(file.name).name.lower() != path.name.lower() or not path.samefile(file.name)
     ]
     return [*others, given], given
 
@@ -108,7 +122,7 @@ def _listing(candidates: list[Series]) -> str:
     return "\n".join(lines)
 
 
-def _why_none(path: Path, found: list[Series], files: list[DicomFile]) -> str:
+def _why_none(path: Path | str, found: list[Series], files: list[DicomFile]) -> str:
     if damaged := [series for series in found if series.kind == "damaged"]:
         return damaged[0].reason
     if found:

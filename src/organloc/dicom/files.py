@@ -38,8 +38,8 @@ class Container(Protocol):
     """Holds files that are not on disk by themselves."""
 
     @property
-    def path(self) -> Path:
-        """Its own file, or a name for messages."""
+    def path(self) -> Path | str:
+        """Its own file, a name for messages, or as text the address of a series on a server."""
 
     def size(self, name: str) -> int: ...
 
@@ -71,13 +71,17 @@ class DicomFile:
         return f"{self.container.path}{os.sep}{self.name}" if self.container else self.name
 
     @property
-    def path(self) -> Path:
-        """The file on disk: the archive, for one of its members."""
+    def path(self) -> Path | str:
+        """The file on disk: the archive, for one of its members. For one on a server, its series' address."""
         return self.container.path if self.container else Path(self.name)
 
     @property
     def folder(self) -> str:
         return os.path.dirname(str(self))  # noqa: PTH120 (pathlib would double the cost of a header)
+
+    @property
+    def is_remote(self) -> bool:
+        return self.container is not None and isinstance(self.container.path, str)
 
     @property
     def is_plain(self) -> bool:

@@ -38,7 +38,7 @@ def _localizer(scout: Scout, scouts: Mapping[View, Scout], source: SourceSeries,
     slope = _decimal(float(f"{max(np.nanmax(np.abs(scout.values)), 1) / LARGEST_STORED:.3g}"))
     stored = np.nan_to_num(np.round(scout.values / slope), nan=PADDING).astype("<i2")
     low, high = np.nanpercentile(scout.values, [0.5, 99.5]).tolist()
-    dataset = derived_object(source, CTImageStorage, "CT", SERIES_NUMBER)
+    dataset = derived_object(source, CTImageStorage, "CT", SERIES_NUMBER, f"{series_uid} {scout.view}")
     dataset.update(
         item(
             SeriesInstanceUID=series_uid,

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
+from uuid import NAMESPACE_OID, uuid5
 
 import numpy as np
 from pydicom import Dataset, FileMetaDataset
-from pydicom.uid import generate_uid
 
 from organloc import __version__
 from organloc.core.geometry import VoxelGrid
@@ -48,6 +48,7 @@ class Contents(NamedTuple):
     masks: Iterable[tuple[str, int, np.ndarray]]  # a name, a slice's index, and the mask [j, i] there
     grid: VoxelGrid
     algorithm: str
+    identity: str  # the same for the same contents, so that a server can tell an object that it has
 
 
 def item(**attributes: Any) -> Dataset:
@@ -76,19 +77,25 @@ def reference_to(source: SourceSlice, **attributes: Any) -> Dataset:
     return item(ReferencedSOPClassUID=source.class_uid, ReferencedSOPInstanceUID=source.uid, **attributes)
 
 
-def derived_object(source: SourceSeries, class_uid: str, modality: str, series_number: int) -> Dataset:
+def derived_object(
+    source: SourceSeries, class_uid: str, modality: str, series_number: int, identity: str
+) -> Dataset:
+    instance, series = (
+        f"2.25.{uuid5(NAMESPACE_OID, f'{level} {class_uid} {source.series_uid} {identity}').int}"
+        for level in ("instance", "series")
+    )
     date, time = datetime.now().strftime("%Y%m%d %H%M%S").split()
     dataset = item(
         SpecificCharacterSet="ISO_IR 192",
         SOPClassUID=class_uid,
-        SOPInstanceUID=generate_uid(None),
+        SOPInstanceUID=instance,
         InstanceNumber=1,
         InstanceCreationDate=date,
         InstanceCreationTime=time,
         StudyInstanceUID=source.study_uid,
         FrameOfReferenceUID=source.frame_of_reference_uid,
         Modality=modality,
-        SeriesInstanceUID=generate_uid(None),
+        SeriesInstanceUID=series,
         SeriesNumber=series_number,
         SeriesDate=date,
         SeriesTime=time,

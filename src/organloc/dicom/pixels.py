@@ -79,6 +79,15 @@ class Encoding(NamedTuple):
         return rescale(stored, self.slope, self.intercept)
 
 
+def at_hand(images: Sequence[Image]) -> list[Image]:
+    """``images``, fetched if they are on a server."""
+    if not images[0].file.is_remote:
+        return list(images)
+    from organloc.dicom.web.retrieve import fetched
+
+    return fetched(images)
+
+
 def stored_values(frames: Sequence[tuple[PixelReader, int]], encoding: Encoding) -> np.ndarray:
     """Frames of one size and encoding, before rescaling, indexed [frame, row, column]."""
     values = np.empty((len(frames), *frames[0][0].shape), encoding.dtype)

@@ -32,7 +32,9 @@ def structure_set(contents: Contents, source: SourceSeries) -> Dataset:
             points = contents.grid.index_to_world(np.insert(outline, 2, k, axis=1))
             contours[name].append(_contour(points, source.slices[k]))
 
-    structures = derived_object(source, uid.RTStructureSetStorage, "RTSTRUCT", SERIES_NUMBER)
+    structures = derived_object(
+        source, uid.RTStructureSetStorage, "RTSTRUCT", SERIES_NUMBER, contents.identity
+    )
     structures.update(
         item(
             OperatorsName=None,

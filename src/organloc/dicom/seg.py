@@ -38,7 +38,7 @@ def segmentation(contents: Contents, source: SourceSeries) -> Dataset:
     frames = dict(sorted(frames.items())) or {(1, 0): np.packbits(np.zeros(rows * columns, bool))}
     ranks = {k: rank for rank, k in enumerate(sorted({k for _, k in frames}), 1)}
 
-    seg = derived_object(source, uid.SegmentationStorage, "SEG", SERIES_NUMBER)
+    seg = derived_object(source, uid.SegmentationStorage, "SEG", SERIES_NUMBER, contents.identity)
     seg.update(
         item(
             ImageType=["DERIVED", "PRIMARY"],

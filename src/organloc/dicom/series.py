@@ -13,12 +13,13 @@ from typing import Any, Literal, NamedTuple
 
 from organloc.core.errors import Finding, InputError
 from organloc.core.files import PathLike
+from organloc.core.formats import is_address
 from organloc.core.source import Source
 from organloc.dicom.files import DicomFile, find_files
 from organloc.dicom.images import CT_MODALITIES, DamagedFileError, Image, images_of, read_header
 from organloc.dicom.privacy import without_patient
 from organloc.dicom.stacks import split_into_stacks
-from organloc.dicom.tags import Tags
+from organloc.dicom.tags import Header, Tags
 
 Kind = Literal["volume", "scouts", "skipped", "damaged"]
 
@@ -54,11 +55,15 @@ class Series:
     @property
     def files(self) -> tuple[Path, ...]:
         """Its files on disk, in slice order; a zip counts once."""
-        return tuple(dict.fromkeys(file.path for file in self.sources))
+        return tuple(dict.fromkeys(Path(file.path) for file in self.sources if not file.is_remote))
 
     @property
-    def path(self) -> Path:
-        """The one file, the zip, or the folder that holds it."""
+    def path(self) -> Path | str:
+        """The one file, the zip, or the folder that holds it; or its address, which is its study's if it
+        spans series.
+        """
+        if self.sources[0].is_remote and len({file.path for file in self.sources}) > 1:
+            return str(self.sources[0].path).rpartition("/series/")[0]
         if len(self.sources) == 1 or self.sources[0].container:
             return self.sources[0].path
         return Path(os.path.commonpath({file.folder for file in self.sources}))
@@ -83,7 +88,8 @@ class Series:
         return without_patient(self.tags, "SeriesDescription")
 
     def source(self, path: PathLike) -> DicomSource:
-        return DicomSource("dicom", os.fspath(path), self.files, self.describe(), self)
+        sex = self.tags.text("PatientSex").upper()
+        return DicomSource("dicom", os.fspath(path), self.files, self.describe(), sex, self)
 
     def describe(self) -> dict[str, Any]:
         """What results say of their source. It names no patient."""
@@ -105,11 +111,17 @@ def series_of(source: Source) -> Series | None:
 
 
 def find_series(paths: PathLike | Iterable[PathLike], *, nested: bool = True) -> list[Series]:
-    """Sort files, folders and zips into series. Files that are not DICOM are left out.
+    """Sort files, folders, archives and DICOMweb addresses into series.
 
-    With ``nested=False``, the folders inside a folder are not entered.
+    Files that are not DICOM are left out. With ``nested=False``, the folders inside a folder are not entered.
     """
-    return sort_into_series(read_records(find_files(as_paths(paths), nested=nested)))
+    given = as_paths(paths)
+    records = read_records(find_files([path for path in given if not is_address(path)], nested=nested))
+    for address in filter(is_address, given):
+        from organloc.dicom.web.retrieve import records_at
+
+        records += records_at(str(address))
+    return sort_into_series(records)
 
 
 def as_paths(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
@@ -118,13 +130,12 @@ def as_paths(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
 
 def read_records(files: Iterable[DicomFile]) -> list[Record]:
     """Read the headers of ``files``. Any share of a folder can be read apart, and the records joined."""
-    return [_record(file) for file in files]
+    return [record_of(file) for file in files]
 
 
-def _record(file: DicomFile) -> Record:
-    header = None
+def record_of(file: DicomFile, header: Header | None = None) -> Record:
     try:
-        header = read_header(file)
+        header = header or read_header(file)
         return Record(file, header.tags, images_of(file, header)) if header else Record(file, None)
     except InputError as error:
         partial = error.tags if isinstance(error, DamagedFileError) else Tags()

@@ -25,23 +25,35 @@ KEYWORDS = {
     0x00080008: "ImageType",
     0x00080016: "SOPClassUID",
     0x00080018: "SOPInstanceUID",
+    0x00080020: "StudyDate",
+    0x0008002A: "AcquisitionDateTime",
     0x00080032: "AcquisitionTime",
     0x00080033: "ContentTime",
     0x00080050: "AccessionNumber",
     0x00080060: "Modality",
+    0x00080070: "Manufacturer",
+    0x00081010: "StationName",
+    0x00081030: "StudyDescription",
     0x0008103E: "SeriesDescription",
+    0x00081090: "ManufacturerModelName",
+    0x00083010: "IrradiationEventUID",
     0x00089007: "FrameType",
     0x00100010: "PatientName",
     0x00100020: "PatientID",
     0x00100030: "PatientBirthDate",
+    0x00100040: "PatientSex",
     0x00101000: "OtherPatientIDs",
     0x00101001: "OtherPatientNames",
     0x00101005: "PatientBirthName",
     0x00180022: "ScanOptions",
     0x00180050: "SliceThickness",
     0x00180060: "KVP",
+    0x00180090: "DataCollectionDiameter",
+    0x00181030: "ProtocolName",
     0x00181060: "TriggerTime",
+    0x00181100: "ReconstructionDiameter",
     0x00181111: "DistanceSourceToPatient",
+    0x00181130: "TableHeight",
     0x00181210: "ConvolutionKernel",
     0x00185100: "PatientPosition",
     0x00185101: "ViewPosition",
@@ -52,6 +64,8 @@ KEYWORDS = {
     0x00189313: "DataCollectionCenterPatient",
     0x00189335: "DistanceSourceToDataCollectionCenter",
     0x00189344: "ContrastBolusAgentPhase",
+    0x00189345: "CTDIvol",
+    0x00189346: "CTDIPhantomTypeCodeSequence",
     0x0018937C: "MonoenergeticEnergyEquivalent",
     0x00190010: "PrivateCreator0019",
     0x00191026: "GeTubeAzimuth",
@@ -108,6 +122,8 @@ FLATTENED |= {0x00209113, 0x00209116, 0x00289110, 0x00289145}
 # energy, what a conversion from single frames kept, and the modality's look-up table.
 FLATTENED |= {0x00209111, 0x00189118, 0x00209253, 0x00209310, 0x00189341, 0x00189325, 0x00189314, 0x00189364}
 FLATTENED |= {0x00209170, 0x00209171, 0x00283000}
+FLATTENED |= {0x00189321, 0x00189477, 0x00189304}  # exposure, irradiation event, and acquisition details
+PHANTOM = 0x00189346
 PER_FRAME = 0x52009230
 PIXEL_DATA = 0x7FE00010
 ITEM = 0xFFFEE000
@@ -230,6 +246,10 @@ class _Parser:
             tag = group << 16 | number
             if tag in KEYWORDS and at + length <= len(data):
                 tags[KEYWORDS[tag]] = data[at : at + length]
+            elif tag == PHANTOM:  # kept as bytes, like one that states its length
+                start, at = at, self._sequence(tag, at, length, Tags(), depth + 1, explicit)
+                tags[KEYWORDS[tag]] = data[start:at]
+                continue
             elif tag == PIXEL_DATA and not depth:
                 self.header.pixel_start, self.header.pixel_length = at, length
                 return at

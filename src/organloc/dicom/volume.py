@@ -18,8 +18,8 @@ from organloc.core.volume import Volume, choose_frame
 from organloc.dicom.choice import choose_series, files_round
 from organloc.dicom.files import DicomFile, InMemory, files_in_memory
 from organloc.dicom.images import Image
-from organloc.dicom.pixels import Encoding, PixelReader, stored_values
-from organloc.dicom.series import Series
+from organloc.dicom.pixels import Encoding, PixelReader, at_hand, stored_values
+from organloc.dicom.series import Series, read_records
 from organloc.dicom.stacks import grid_of
 
 DENSEST_TISSUE = 3071  # HU; padding that is marked with more would pass for metal
@@ -38,25 +38,44 @@ class DicomSlabs:
 
     def jobs(self, batches: Batches) -> Jobs:
         shared: dict[DicomFile, PixelReader] = {}  # so that a multi-frame file's frames are found only once
+        held: dict[DicomFile, dict[int, Image]] = {}  # the frames of a multi-frame file from a server
         for batch in batches:
             images = [self.images[k] for k in batch]
+            if images[0].file.is_remote:
+                if not images[0].header.frames:
+                    yield partial(lambda images: _read_slab(at_hand(images), {}), images)
+                    continue
+                held = {
+                    file: held.get(file) or self._frames_of(file) for file in {image.file for image in images}
+                }
+                images = [held[image.file][image.frame] for image in images]
             multi_frame = {image.file: image for image in images if image.header.frames}
             shared = {file: shared.get(file) or PixelReader(image) for file, image in multi_frame.items()}
             yield partial(_read_slab, images, shared)
 
+    def _frames_of(self, file: DicomFile) -> dict[int, Image]:
+        return {
+            image.frame: image for image in at_hand([image for image in self.images if image.file == file])
+        }
 
-def open_dicom(source: Path | Series | Sequence[Any], series: str | None, frame: int | None) -> Volume:
-    """From a path, a series that has been found already, or files in memory."""
+
+def open_dicom(source: Path | str | Series | Sequence[Any], series: str | None, frame: int | None) -> Volume:
+    """From a path, an address, a series that has been found already, or files in memory."""
     if isinstance(source, Series):
         choose_frame(1, frame, source.path)
         return open_series(source, source.path)
     if isinstance(source, Path):
-        return open_series(choose_series(source, *files_round(source), series, frame), source)
+        files, given = files_round(source)
+        return open_series(choose_series(source, read_records(files), given, series, frame), source)
+    if isinstance(source, str):
+        from organloc.dicom.web.retrieve import records_at
+
+        return open_series(choose_series(source, records_at(source), None, series, frame), source)
     files = files_in_memory(source if isinstance(source, list | tuple) else [source])
-    return open_series(choose_series(InMemory.path, files, None, series, frame), InMemory.path)
+    return open_series(choose_series(InMemory.path, read_records(files), None, series, frame), InMemory.path)
 
 
-def open_series(series: Series, path: Path) -> Volume:
+def open_series(series: Series, path: Path | str) -> Volume:
     if series.kind != "volume":
         reason = series.reason or "scouts"
         raise InputError(reason if series.kind == "damaged" else f"{path} is not a CT volume: {reason}.")

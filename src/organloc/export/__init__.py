@@ -52,6 +52,11 @@ def match_kinds(kinds: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(kind for kind in EXPORTS if kind in wanted)
 
 
+def pushed_kinds(kinds: Iterable[str]) -> tuple[str, ...]:
+    """What ``--push`` stores: the DICOM exports among ``kinds``, or else a SEG."""
+    return tuple(kind for kind in kinds if EXPORTS[kind].needs_dicom) or ("seg",)
+
+
 def default_kinds(task: str) -> tuple[str, ...]:
     return tuple(kind for kind, export in EXPORTS.items() if task in export.default_for)
 

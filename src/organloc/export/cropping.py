@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +14,9 @@ from organloc.core.files import PathLike, write_together
 from organloc.core.geometry import VoxelGrid, reordering
 from organloc.core.results import Result
 from organloc.core.source import Source
+from organloc.core.structures import match_names
 from organloc.core.volume import Volume
+from organloc.export.labels import holding, label_blocks, likeliest_value
 from organloc.export.nifti import uneven_findings
 from organloc.export.volumes import WRITERS, write_volume
 
@@ -27,13 +29,6 @@ class Crop:
     companions: dict[Path, Volume]
     slices: tuple[slice, ...]  # the block, on the input's grid
     result: Result
-
-    def with_companions(self, companions: Mapping[Path, Volume]) -> Crop:
-        """This crop, and the same block of each of ``companions``, which lie on the scan's grid."""
-        blocks = {
-            path: cut(on_grid(each, self.result.grid), self.slices) for path, each in companions.items()
-        }
-        return replace(self, companions=blocks)
 
     def save(
         self, path: PathLike, *, overwrite: bool = False, on_finding: FindingHandler | None = None
@@ -63,10 +58,24 @@ class Crop:
         return [self.volume, *self.companions.values()]
 
 
-def cut_to(volume: Volume, result: Result, organs: Iterable[str], margin: float | None = None) -> Crop:
-    """The block of ``volume`` that holds ``organs``, which ``result`` has located in it."""
+def cut_to(
+    volume: Volume,
+    result: Result,
+    organs: Iterable[str],
+    margin: float | None = None,
+    companions: Mapping[Path, Volume] | None = None,
+) -> Crop:
+    """The block of ``volume`` that holds ``organs``, which ``result`` has located in it.
+
+    With no ``margin``, it grows to hold them as any label map among the ``companions`` has them.
+    """
     block = result.slices(*organs, margin=margin)
-    return Crop(cut(volume, block), {}, block, result)
+    others = {path: on_grid(each, result.grid) for path, each in (companions or {}).items()}
+    for other in others.values() if margin is None else ():
+        if blocks := label_blocks(other.voxels):
+            found = [result[name].voxels or block for name in match_names(organs, result.organs)]
+            block = holding(block, blocks, [likeliest_value(blocks, each) for each in found])
+    return Crop(cut(volume, block), {path: cut(each, block) for path, each in others.items()}, block, result)
 
 
 def output_paths(path: Path, companions: Iterable[Path]) -> list[Path]:
@@ -88,15 +97,22 @@ def _split_name(path: Path) -> tuple[str, str]:
 
 
 def cut(volume: Volume, block: tuple[slice, ...]) -> Volume:
-    grid, shift = volume.grid, np.eye(4)
+    return Volume(
+        volume.block(block), block_grid(volume.grid, block), volume.findings, Source(files=volume.files)
+    )
+
+
+def block_grid(grid: VoxelGrid, block: tuple[slice, ...]) -> VoxelGrid:
+    shape, shift = (
+        tuple(len(range(length)[part]) for length, part in zip(grid.shape, block, strict=True)),
+        np.eye(4),
+    )
     shift[:3, 3] = [part.start for part in block]
     steps = None
     if grid.slice_steps is not None:
         shift[2, 3] = grid.slice_steps[block[2].start]
         steps = grid.slice_steps[block[2]] - shift[2, 3]
-    voxels = volume.block(block)
-    block_grid = VoxelGrid(voxels.shape, grid.affine @ shift, steps if voxels.shape[2] > 1 else None)
-    return Volume(voxels, block_grid, volume.findings, Source(files=volume.files))
+    return VoxelGrid(shape, grid.affine @ shift, steps if shape[2] > 1 else None)
 
 
 def on_grid(other: Volume, grid: VoxelGrid) -> Volume:

@@ -1,9 +1,10 @@
 """The label map as a DICOM SEG and as an RTSTRUCT."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from pydicom import Dataset
 
+from organloc import __version__
 from organloc.core.errors import Finding, InputError
 from organloc.core.files import Writer
 from organloc.core.results import OrganResults, Result
@@ -13,6 +14,9 @@ from organloc.dicom.rtstruct import structure_set
 from organloc.dicom.seg import segmentation
 from organloc.dicom.series import series_of
 from organloc.export.sampling import mapped_organs, organ_masks
+
+Build = Callable[[Contents, SourceSeries], Dataset]
+BUILDS: dict[str, Build] = {"seg": segmentation, "rtstruct": structure_set}
 
 
 def seg(result: Result, findings: list[Finding]) -> dict[str, Writer]:
@@ -35,14 +39,26 @@ def dicom_obstacle(result: OrganResults) -> str | None:
     return None
 
 
-def _writer(
-    build: Callable[[Contents, SourceSeries], Dataset], result: Result, findings: list[Finding]
-) -> Writer:
+def push_result(result: Result, kinds: Iterable[str], findings: list[Finding]) -> None:
+    """Store these kinds of export on the server that the series came from."""
+    from organloc.dicom.web.address import Address
+    from organloc.dicom.web.store import push
+
+    for kind in kinds:
+        push(_builder(BUILDS[kind], result, findings)(), Address.parse(str(result.source.path)))
+
+
+def _writer(build: Build, result: Result, findings: list[Finding]) -> Writer:
+    built = _builder(build, result, findings)
+    return lambda path: save(built(), path)
+
+
+def _builder(build: Build, result: Result, findings: list[Finding]) -> Callable[[], Dataset]:
     series = series_of(result.source)
     if (obstacle := dicom_obstacle(result)) or series is None:
         raise InputError(obstacle)
-    source = source_series(series)
+    source, names = source_series(series), list(mapped_organs(result))
     findings += source.findings
     algorithm = f"organloc {result.model.get('method', '')}".strip()
-    contents = Contents(list(mapped_organs(result)), organ_masks(result), result.grid, algorithm)
-    return lambda path: save(build(contents, source), path)
+    identity = repr((__version__, result.model.get("digest"), result.fingerprint, series.key, names))
+    return lambda: build(Contents(names, organ_masks(result), result.grid, algorithm, identity), source)

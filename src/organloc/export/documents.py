@@ -17,13 +17,13 @@ PAINTERS = {"ct": "organloc.export.picture:draw_volume", "scout": "organloc.expo
 
 def result_json(result: OrganResults, findings: list[Finding]) -> dict[str, Writer]:
     def write(path: Path) -> None:  # by now, the other exports have added their findings
-        _write_json(replace(result, findings=(*result.findings, *dict.fromkeys(findings))).to_dict(), path)
+        write_json(replace(result, findings=(*result.findings, *dict.fromkeys(findings))).to_dict(), path)
 
     return {"result.json": write}
 
 
 def slicer_json(result: OrganResults, findings: list[Finding]) -> dict[str, Writer]:
-    return {"organs.mrk.json": lambda path: _write_json(slicer_markups(result), path)}
+    return {"organs.mrk.json": lambda path: write_json(slicer_markups(result), path)}
 
 
 def picture(result: OrganResults, findings: list[Finding]) -> dict[str, Writer]:
@@ -38,5 +38,5 @@ def save_picture(image: Any, path: Path) -> None:
     image.save(path, "PNG", compress_level=1, pnginfo=comment)
 
 
-def _write_json(content: dict[str, Any], path: Path) -> None:
+def write_json(content: Any, path: Path) -> None:
     path.write_bytes(json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")

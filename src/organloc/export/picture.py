@@ -1,6 +1,8 @@
 """A picture of a result: coronal, sagittal and axial views, true to scale, in radiological convention."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
@@ -14,7 +16,10 @@ from organloc.export import drawing
 LONGEST_SIDE = 560  # pixels, for the scan's longest side
 SHORTEST_PANEL = 120  # pixels; a thin slab is padded to make room for the side marks
 WINDOW = (-260, 340)  # HU
+DOUBTFUL_LEVEL = 0.75
 MAP_OPACITY = 0.4
+MOST_BOXES = 16  # more hide one another, so only their maps are drawn
+LEVEL_LINE = (28, 62)  # mm in front of a body's centre, from and to which its label's line runs
 
 
 @dataclass(frozen=True)
@@ -39,13 +44,39 @@ def draw_volume(result: Result) -> Image.Image:
     panels = []
     for view in (CORONAL, SAGITTAL, AXIAL):
         position = busiest_position(result, view.depth)
-        panel = draw_view(result, view, position, pixel_mm)
+        title = f"{view.name}, {'xyz'[view.depth]} = {position:.0f} mm"
+        if view is SAGITTAL and result.levels:
+            title, panel = "sagittal, along the spine", draw_spine(result, pixel_mm)
+        else:
+            panel = draw_view(result, view, position, pixel_mm)
         room = np.maximum(SHORTEST_PANEL - np.array(panel.size), 0) // 2
         panel = ImageOps.expand(panel, tuple(room.tolist()))
         drawing.mark_sides(panel, view.name)
         drawing.draw_scale_bar(panel, pixel_mm)
-        panels.append((f"{view.name}, {'xyz'[view.depth]} = {position:.0f} mm", panel))
-    return drawing.compose(panels, drawing.organ_legend(result))
+        panels.append((title, panel))
+    is_crowded = len(result) > MOST_BOXES
+    listed = {
+        name: organ
+        for name, organ in result.items()
+        if not (is_crowded and (organ.box is None or (result.levels and structure(name).level)))
+    }
+    return drawing.compose(panels, drawing.organ_legend(listed))
+
+
+def draw_spine(result: Result, pixel_mm: float) -> Image.Image:
+    """A sagittal view that bends to pass through every vertebral body, with the name of each."""
+    scan, levels = result.working_image, result.levels or {}
+    x, _, z = np.array(sorted((level.centre for level in levels.values()), key=lambda centre: centre[2])).T
+    panel = _drawn(result, SAGITTAL, lambda raster: np.interp(raster.centres(2), z, x), pixel_mm)
+    pen = ImageDraw.Draw(panel)
+    for name, level in levels.items():
+        column, row, *_ = _rectangle(Box(level.centre, level.centre), scan.box, SAGITTAL, pixel_mm)
+        near, far = (column - mm / pixel_mm for mm in LEVEL_LINE)
+        pen.line([(near, row), (far, row)], drawing.TEXT)
+        pen.circle((column, row), 1.5, drawing.TEXT)
+        label = name + "?" * (level.confidence < DOUBTFUL_LEVEL)
+        drawing.draw_text(panel, (max(far - 2, 30), row), label, size=11, anchor="rm")
+    return panel
 
 
 def busiest_position(result: Result, axis: int) -> float:
@@ -62,16 +93,9 @@ def busiest_position(result: Result, axis: int) -> float:
 
 def draw_view(result: Result, view: View, position: float, pixel_mm: float) -> Image.Image:
     """One slice. Boxes that it meets are drawn bold; the others, which lie before or behind it, faint."""
-    scan = result.working_image
-    panel = drawing.grey_image(_section(scan, view, position), *WINDOW)
-    panel = panel.resize(_rectangle(scan.box, scan.box, view, pixel_mm)[2:], Image.Resampling.BICUBIC)
-    for name, organ in result.items():
-        confidence = organ.confidence_map
-        if confidence is not None and _meets(confidence.box, view, position):
-            left, top, right, bottom = _rectangle(confidence.box, scan.box, view, pixel_mm)
-            opacity = (_section(confidence, view, position) * 255 * MAP_OPACITY).astype(np.uint8)
-            mask = Image.fromarray(opacity).resize((right - left, bottom - top), Image.Resampling.BILINEAR)
-            panel.paste(structure(name).rgb, (left, top), mask)
+    scan, panel = result.working_image, _drawn(result, view, lambda _: position, pixel_mm)
+    if sum(organ.box is not None for organ in result.values()) > MOST_BOXES:
+        return panel
     pen = ImageDraw.Draw(panel, "RGBA")
     for name, organ in result.items():
         if organ.box is not None:
@@ -87,10 +111,32 @@ def _meets(box: Box, view: View, position: float) -> bool:
     return box.min[view.depth] <= position <= box.max[view.depth]
 
 
-def _section(raster: Raster, view: View, position: float) -> np.ndarray:
-    """The slice of ``raster`` nearest to ``position``, as ``[row, column]``."""
-    index = np.abs(raster.centres(view.depth) - position).argmin()
-    rows = raster.values.transpose(view.depth, view.down, view.across)[index]
+def _drawn(result: Result, view: View, depths: Callable[[Raster], Any], pixel_mm: float) -> Image.Image:
+    """The scan and the maps. ``depths`` gives the place of a raster's section, as ``section`` takes it."""
+    scan = result.working_image
+    panel = drawing.grey_image(section(scan, view, depths(scan)), *WINDOW)
+    panel = panel.resize(_rectangle(scan.box, scan.box, view, pixel_mm)[2:], Image.Resampling.BICUBIC)
+    for name, organ in result.items():
+        confidence = organ.confidence_map
+        if confidence is not None and (values := section(confidence, view, depths(confidence))).any():
+            left, top, right, bottom = _rectangle(confidence.box, scan.box, view, pixel_mm)
+            mask = Image.fromarray((values * 255 * MAP_OPACITY).astype(np.uint8))
+            panel.paste(
+                structure(name).rgb,
+                (left, top),
+                mask.resize((right - left, bottom - top), Image.Resampling.BILINEAR),
+            )
+    return panel
+
+
+def section(raster: Raster, view: View, depth: Any) -> np.ndarray:
+    """``[row, column]`` of ``raster`` at one ``depth``, or at one for each of its rows; 0 outside it."""
+    planes = raster.values.transpose(view.depth, view.down, view.across)
+    places = np.broadcast_to(
+        (depth - raster.box.min[view.depth]) / raster.spacing[view.depth], planes.shape[1]
+    )
+    rows = planes[places.astype(int).clip(0, len(planes) - 1), np.arange(len(places))]
+    rows[(places < 0) | (places > len(planes))] = 0
     return rows[::-1] if view.down == 2 else rows
 
 

@@ -7,7 +7,7 @@ from itertools import cycle, pairwise
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from organloc.core.scout import Scout, View
+from organloc.core.scout import ACROSS_AXIS, Scout, View
 from organloc.core.structures import structure
 from organloc.export import drawing
 from organloc.export.drawing import Colour
@@ -70,6 +70,14 @@ def draw_scouts(result: ScoutResult) -> Image.Image:
                 (f"{name} plan, z from {plan.box.min[2]:.0f} to {plan.box.max[2]:.0f}", colours[name])
             )
     return drawing.compose(panels, legend)
+
+
+def plain_radiograph(result: ScoutResult, longest_side: int) -> tuple[Image.Image, np.ndarray, int]:
+    """The AP view if there is one, else the lateral; its extent (2, 2); and the axis that runs across it."""
+    view = min(result.scouts)
+    field = imaged_extent(result.scouts[view])
+    panel = _Panel(field, np.ptp(field, axis=0).max() / longest_side)
+    return _radiograph(result.scouts[view], panel, field), field, ACROSS_AXIS[view]
 
 
 def _draw_view(

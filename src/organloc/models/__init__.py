@@ -10,7 +10,7 @@ import numpy as np
 from organloc.core.errors import InputError
 from organloc.core.files import PathLike, written_whole
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LARGEST_MODEL = 2**31  # bytes, unpacked
 BUNDLED = Path(__file__).parent
 

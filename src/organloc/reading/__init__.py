@@ -1,27 +1,42 @@
 """Readers for CT volumes and scouts."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from organloc.core.errors import InputError
 from organloc.core.files import PathLike
-from organloc.core.formats import READERS, format_of, is_volume_file
+from organloc.core.formats import READERS, format_of, is_address, is_volume_file
 from organloc.core.volume import Volume
 
+if TYPE_CHECKING:
+    from monai.data import MetaTensor
+    from nibabel.spatialimages import SpatialImage
+    from pydicom import Dataset
+    from SimpleITK import Image as ItkImage
+    from torchio import Image as TorchioImage
 
-def read_volume(source: Any, *, series: str | int | None = None, frame: int | None = None) -> Volume:
+    from organloc.dicom.series import Series
+
+VolumeSource: TypeAlias = (
+    "PathLike | Volume | SpatialImage | ItkImage | MetaTensor | TorchioImage | Series | bytes | Dataset"
+    "| Sequence[bytes | Dataset]"
+)
+
+
+def read_volume(source: VolumeSource, *, series: str | int | None = None, frame: int | None = None) -> Volume:
     """Read a volume into memory. Its values are not checked, so it may be a label map.
 
-    ``source`` is a DICOM folder, zip or slice; a NIfTI, NRRD or MetaImage file; or a nibabel or SimpleITK
-    image. ``series`` chooses among DICOM series, by number, UID or description. ``frame`` chooses among the
-    volumes of a 4D file, from 0.
+    ``source`` is a DICOM folder, archive, slice or DICOMweb address; a NIfTI, NRRD or MetaImage file; or an
+    image of nibabel, SimpleITK, MONAI or TorchIO. ``series`` chooses among DICOM series, by number, UID or
+    description. ``frame`` chooses among the volumes of a 4D file, from 0.
     """
     return open_volume(source, series=series, frame=frame).load()
 
 
-def open_volume(source: Any, *, series: str | int | None = None, frame: int | None = None) -> Volume:
+def open_volume(source: VolumeSource, *, series: str | int | None = None, frame: int | None = None) -> Volume:
     """Like ``read_volume``, but the voxels stay in their files until they are needed."""
     if isinstance(source, Volume):
         if series is not None and str(series) != source.source.get("series"):
@@ -29,19 +44,22 @@ def open_volume(source: Any, *, series: str | int | None = None, frame: int | No
         if frame not in (None, source.source.get("frame") or 0):
             raise InputError("A Volume is one frame already. Give `frame` to read_volume instead.")
         return source
-    if isinstance(source, str | os.PathLike):
-        source = _existing(source)
-        format = None if source.is_dir() or _is_dicom_img(source) else format_of(source)
+    given: Any = source
+    if is_address(source):
+        format = None
+    elif isinstance(source, str | os.PathLike):
+        given = _existing(source)
+        format = None if given.is_dir() or _is_dicom_img(given) else format_of(given)
     else:
         format = _format_of_object(source)
     if format is None:
         from organloc.dicom.volume import open_dicom
 
-        return open_dicom(source, None if series is None else str(series), frame)
+        return open_dicom(given, None if series is None else str(series), frame)
     if series is not None:
-        subject = source if isinstance(source, Path) else "this image"
+        subject = given if isinstance(given, Path) else "this image"
         raise InputError(f"--series chooses among DICOM series, and {subject} is not DICOM.")
-    return resolve_name(READERS[format].open)(source, frame)
+    return resolve_name(READERS[format].open)(given, frame)
 
 
 def _existing(source: PathLike) -> Path:
@@ -78,6 +96,5 @@ def _format_of_object(source: Any) -> str | None:
         )
     raise InputError(
         f"Cannot read a volume from a {type(source).__name__}. Give a path, a Volume, pydicom data sets, "
-        "or a "
-        "nibabel or SimpleITK image."
+        "or an image of nibabel, SimpleITK, MONAI or TorchIO."
     )

@@ -15,7 +15,7 @@ from organloc.core.files import PathLike
 from organloc.core.scout import ACROSS_AXIS, TUBE_SIDES, Scout, View
 from organloc.core.source import Source
 from organloc.dicom.images import Image
-from organloc.dicom.pixels import Encoding, PixelReader, stored_values
+from organloc.dicom.pixels import Encoding, PixelReader, at_hand, stored_values
 from organloc.dicom.series import Series, as_paths, find_series, scout_sets
 
 USUAL_SOURCE_DISTANCE = 570.0  # mm; scanners lie within about 10% of it
@@ -48,9 +48,13 @@ def read_scouts(paths: PathLike | Iterable[PathLike] | Series) -> ScoutSet:
         series = find_series(given)
     chosen, findings = _choose(_localizers(series, ", ".join(given) or "an empty list of files"))
     described = {view: {"path": str(image.file), "frame": image.frame} for view, image in chosen.items()}
-    files = tuple(dict.fromkeys(image.file.path for image in chosen.values()))
+    files = tuple(
+        dict.fromkeys(Path(image.file.path) for image in chosen.values() if not image.file.is_remote)
+    )
     source = Source("dicom", given[0] if len(given) == 1 else tuple(given), files, {"views": described})
-    return ScoutSet({view: _scout(image, view) for view, image in chosen.items()}, tuple(findings), source)
+    return ScoutSet(
+        {view: _scout(at_hand([image])[0], view) for view, image in chosen.items()}, tuple(findings), source
+    )
 
 
 def _localizers(series: list[Series], where: str) -> list[Image]:

@@ -1,4 +1,4 @@
-"""The built-in example: a synthetic torso, averaged from the training patients. No model trains on it."""
+"""The built-in example: a synthetic body, averaged from the training patients. No model trains on it."""
 
 import numpy as np
 
@@ -8,18 +8,16 @@ from organloc.core.source import Source
 from organloc.core.volume import Volume
 from organloc.models import BUNDLED
 
-EXAMPLE_PATH = BUNDLED / "example-torso.npz"
+EXAMPLE_PATH = BUNDLED / "example-body.npz"
 FORMAT_VERSION = 1
 
 
 def example_volume() -> Volume:
-    """The synthetic torso, in HU at 3 × 3 × 4 mm, from above the lungs to below the bladder."""
+    """The synthetic body, in HU at 3 × 3 × 4 mm, from the head to below the hips."""
     with np.load(EXAMPLE_PATH) as stored:
         hu = stored["hu_levels"][np.cumsum(stored["differences"], axis=-1, dtype=np.uint8)]
         grid = Raster(hu, Box.from_walls(stored["walls"])).grid
-    return Volume(
-        hu, grid, source=Source(facts={"synthetic": True, "description": "synthetic average torso"})
-    )
+    return Volume(hu, grid, source=Source(facts={"synthetic": True, "description": "synthetic average body"}))
 
 
 def example_labels() -> np.ndarray:

@@ -175,7 +175,7 @@ def _cause(name: str, histogram: Histogram) -> str:
         return f"{values}: it has been scaled to 0..1. {USE_THE_ORIGINAL}"
     if -FEWEST_HU_SPANNED < lowest < -0.1 and top < FEWEST_HU_SPANNED:
         return f"{values}: it has been normalised (z-scored, or to -1..1). {USE_THE_ORIGINAL}"
-    if lowest >= 0 and (highest == 255 or highest < 255 and not (histogram.ordered % 1).any()):
+    if lowest >= 0 and (highest == 255 or (highest < 255 and not (histogram.ordered % 1).any())):
         return f"{values}: it has been scaled to 0..255. {USE_THE_ORIGINAL}"
     if _lacks_soft_tissue(histogram):
         return f"{values}: it has been clipped to a window that leaves out soft tissue. {USE_THE_ORIGINAL}"

@@ -50,6 +50,49 @@ def from_simpleitk(image: Any, frame: int | None) -> Volume:
     return Volume(voxels, VoxelGrid(voxels.shape, affine), (), Source("simpleitk", facts={"frame": frame}))
 
 
+def from_monai(tensor: Any, frame: int | None) -> Volume:
+    """A ``MetaTensor`` with or without a first axis of channels, which count as frames."""
+    if not hasattr(tensor, "affine"):
+        raise InputError(f"Cannot read a volume from MONAI's {type(tensor).__name__}. Give a MetaTensor.")
+    affine, space = np.asarray(tensor.affine.cpu(), float), str(tensor.meta.get("space", "RAS"))
+    if (
+        affine.shape[-2:] != (4, 4)
+        or affine.size != 16
+        or tensor.ndim < 3
+        or math.prod(tensor.shape[:-4]) > 1
+    ):
+        raise InputError(f"The MetaTensor has shape {tuple(tensor.shape)}. Give one volume, channels first.")
+    if np.array_equal(affine.reshape(4, 4), np.eye(4)) and "original_affine" not in tensor.meta:
+        raise InputError(
+            "The MetaTensor has no affine, and so no spacing or orientation. Load it with LoadImage."
+        )
+    stack = tensor.as_tensor().detach().cpu().numpy()
+    if stack.ndim == 4 and tensor.meta.get("original_channel_dim") == -1 and stack.shape[-1] < stack.shape[0]:
+        stack = np.moveaxis(stack, -1, 0)
+    to_lps = np.eye(4) if "LPS" in space.upper() else LPS_TO_RAS
+    return _from_channels(
+        stack, to_lps @ affine.reshape(4, 4), frame, "monai", tensor.meta.get("filename_or_obj")
+    )
+
+
+def from_torchio(image: Any, frame: int | None) -> Volume:
+    if not hasattr(image, "numpy"):
+        raise InputError(
+            f"Cannot read a volume from TorchIO's {type(image).__name__}. Give one of its images."
+        )
+    return _from_channels(image.numpy(), LPS_TO_RAS @ image.affine, frame, "torchio", image.path)
+
+
+def _from_channels(
+    stack: np.ndarray, affine: np.ndarray, frame: int | None, library: str, path: Any
+) -> Volume:
+    stack = stack.reshape(-1, *stack.shape[-3:])
+    voxels = stack[choose_frame(len(stack), frame, "The image")]
+    files = (Path(path),) if isinstance(path, str | Path) else ()
+    source = Source(library, str(path) if files else None, files, {"frame": frame})
+    return Volume(voxels, VoxelGrid(voxels.shape, affine), (), source)
+
+
 class _Pixels:
     """Lends a SimpleITK image's memory to numpy, and keeps the image alive for as long as the array is."""
 

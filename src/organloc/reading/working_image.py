@@ -51,7 +51,7 @@ def working_image(volume: Volume, *, spacing: float = SPACING, keep_padding: boo
         findings += (Finding("hu_shifted", message),)
     clear_corners(means, blocks.grid.spacing)
     return WorkingImage(
-        _aligned(means, blocks.grid, fill=AIR, order=1), findings, volume.grid, gaps_of(volume.grid)
+        aligned(means, blocks.grid, fill=AIR, order=1), findings, volume.grid, gaps_of(volume.grid)
     )
 
 
@@ -69,7 +69,7 @@ def working_labels(volume: Volume) -> Raster:
     """A label map on the grid that ``working_image`` would give it: each block's commonest label, uint8."""
     blocks = _blocks_of(volume, SPACING)
     labels = blocks.shrink(volume.nearest_slabs(), _commonest, np.uint8, interpolate=False)
-    return _aligned(labels, blocks.grid, fill=0, order=0)
+    return aligned(labels, blocks.grid, fill=0, order=0)
 
 
 def _blocks_of(volume: Volume, spacing: float) -> Blocks:
@@ -127,7 +127,7 @@ def _commonest(slab: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
     return labels[np.argmax(votes, axis=0)]
 
 
-def _aligned(values: np.ndarray, grid: VoxelGrid, *, fill: int, order: int) -> Raster:
+def aligned(values: np.ndarray, grid: VoxelGrid, *, fill: int, order: int) -> Raster:
     """Resample, unless the grid already runs along LPS. What lies outside the scan is ``fill``."""
     steps, bounds = grid.affine[:3, :3], grid.box
     size = np.diag(steps) * grid.shape

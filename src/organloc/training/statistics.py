@@ -15,15 +15,26 @@ def conformal_bound(scores: Iterable[float], coverage: float = COVERAGE) -> floa
     return float(ordered[min(int(stats.binom.ppf(ASSURANCE, len(ordered), coverage)), len(ordered) - 1)])
 
 
-def logistic_fit(evidence: np.ndarray, present: np.ndarray, *, ridge: float = 0.1) -> np.ndarray:
+def weighted_quantile(values: np.ndarray, weights: np.ndarray, share: float) -> float:
+    order = np.argsort(values)
+    return float(
+        values[order][
+            np.searchsorted(np.cumsum(weights[order]), share * weights.sum()).clip(max=len(order) - 1)
+        ]
+    )
+
+
+def logistic_fit(
+    evidence: np.ndarray, present: np.ndarray, counts: np.ndarray | float = 1.0, *, ridge: float = 0.1
+) -> np.ndarray:
     """Weights, then the bias. A light ridge keeps them finite when the classes separate."""
     mean, scale = evidence.mean(axis=0), evidence.std(axis=0) + 1e-6
     design = np.column_stack([(evidence - mean) / scale, np.ones(len(evidence))])
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         logits = design @ weights
-        value = (np.logaddexp(0, logits) - present * logits).sum() + ridge * weights @ weights / 2
-        return value, design.T @ (special.expit(logits) - present) + ridge * weights
+        value = (counts * (np.logaddexp(0, logits) - present * logits)).sum() + ridge * weights @ weights / 2
+        return value, design.T @ (counts * (special.expit(logits) - present)) + ridge * weights
 
     fitted = optimize.minimize(loss, np.zeros(design.shape[1]), jac=True, method="L-BFGS-B").x
     weights = fitted[:-1] / scale

@@ -7,7 +7,7 @@ import numpy as np
 
 from organloc.core.geometry import Box
 from organloc.core.raster import Raster
-from organloc.ct.forest.voters import is_within, values_at, within
+from organloc.ct.forest.voters import is_within, within
 from organloc.ct.forest.votes import FEWEST_VOTES, Tally
 
 ATLAS_STEPS = 255  # in a model file
@@ -21,7 +21,7 @@ def fitting_atlas(atlases: np.ndarray, votes: Tally) -> np.ndarray:
     if in_box.sum() < FEWEST_VOTES:
         return atlases[0]
     points, kinds = votes.points[in_box], atlases[1:]
-    rows = np.array([votes.inside[in_box], *(values_at(Raster(kind, votes.box), points) for kind in kinds)])
+    rows = np.array([votes.inside[in_box], *(Raster(kind, votes.box).values_at(points) for kind in kinds)])
     rows -= rows.mean(axis=1, keepdims=True)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True) + 1e-9
     weights = np.exp(CHOOSINESS * rows[1:] @ rows[0])

@@ -4,7 +4,7 @@ import numpy as np
 
 from organloc.core.geometry import OUTWARD, Box
 from organloc.core.raster import Raster
-from organloc.ct.forest.voters import is_within, values_at
+from organloc.ct.forest.voters import is_within
 from organloc.ct.forest.votes import Tally
 
 APPEARANCE_LENGTH = 8
@@ -21,7 +21,7 @@ def appearance(fine: Tally, confidence: Raster) -> np.ndarray:
     the map.
     """
     surest = 0.02 + 0.96 * np.sort(fine.inside)[-SUREST_VOXELS:].mean()
-    weights = values_at(confidence, fine.points) ** 2
+    weights = confidence.values_at(fine.points) ** 2
     belief = (weights @ fine.inside + 0.05) / (weights.sum() + 1)
     return np.log([*fine.spread.ravel(), surest / (1 - surest), belief])
 

@@ -31,12 +31,6 @@ def strayed(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndar
     return points[drawn] + rng.normal(0, SCATTER, (count, 3))
 
 
-def values_at(raster: Raster, points: np.ndarray) -> np.ndarray:
-    """The value of the voxel nearest to each point."""
-    cells = ((points - raster.box.min) / raster.spacing).astype(int)
-    return raster.values[tuple(np.clip(cells, 0, np.subtract(raster.shape, 1)).T)]
-
-
 def is_within(box: Box, points: np.ndarray) -> np.ndarray:
     return np.all((points >= box.min) & (points < box.max), axis=1)
 

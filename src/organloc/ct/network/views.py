@@ -1,38 +1,55 @@
-"""What each network sees. Training and inference both take their rules from here."""
+"""What each network sees and says. Training and inference both take their rules from here."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from organloc.core.geometry import OUTWARD
+from organloc.core.geometry import OUTWARD, Box
 from organloc.core.raster import Raster
+from organloc.core.structures import VERTEBRA_NAMES
 
 OUTSIDE = -2000.0  # stands for "not scanned", which the networks tell apart from air
-GLOBAL_SPACING = 8.0
+GLOBAL_SPACING, FINE_SPACING, COARSE_SPACING = 8.0, 3.0, 4.5  # mm
+POSE_VOXELS = 32  # along each side of the pose network's view, whatever the body's size
 BODY_THRESHOLD = -400  # HU
 
-CROP_MARGIN = 12.0  # mm on each side, and ...
-CROP_GROWTH = 0.08  # ... this share of the box's size
-SMALLEST_CROP = 0.6  # of the organ's typical size, so that a sliver is seen in context
+SUBVOXELS = 8  # the networks work on cells of 2 × 2 × 2 voxels
+CONTEXT_STRIDE = 4  # voxels between the places for which they name the height, or the vertebral level
+VERTEBRAE = "vertebrae"  # the one output for all of them
+TRUNK, LIMB, OBJECT, MISPLACED = range(4)  # what a place shows. The trunk includes the head
+HEIGHT_UNIT, HEIGHT_ORIGIN = 100.0, 200.0  # mm
+VOTE_UNIT = 4.0  # voxels
+USUAL_EXTENT = 300.0  # mm
+CELL_LOGIT_STEP, CELL_LOGIT_ZERO = 0.125, 160  # of the 8-bit mean logits of the cells
 
 
-def global_view(image: Raster) -> Raster:
-    """The body at ``GLOBAL_SPACING``, with an even number of voxels on each axis."""
+def tissue_threshold(hu: np.ndarray) -> float:
+    """Above it is the body, also in a scan that was clipped to a soft-tissue window."""
+    floor = np.percentile(hu[hu > -1000], 2) if (hu > -1000).any() else -1000
+    return max(BODY_THRESHOLD, min(float(floor) + 15, 0))
+
+
+def outputs_for(organs: Sequence[str]) -> tuple[str, ...]:
+    """A network has an output for each structure, and one for all vertebrae."""
+    return tuple(dict.fromkeys(VERTEBRAE if name in VERTEBRA_NAMES else name for name in organs))
+
+
+def body_box(image: Raster) -> Box:
+    """The scan, without most of the air beside the body."""
     step = np.maximum(GLOBAL_SPACING // image.spacing, 1).astype(int)
     tissue = image.values[:: step[0], :: step[1], :: step[2]] > BODY_THRESHOLD
     walls = image.box.walls
     for axis in (0, 1) if tissue.any() else ():
         centres = image.centres(axis)[:: step[axis]][tissue.any(axis=(1 - axis, 2))]
         walls[:, axis] = np.clip(centres[[0, -1]] + OUTWARD[:, 0] * 2 * GLOBAL_SPACING, *walls[:, axis])
-    body = image.box.from_walls(walls)
-    shape = 2 * np.ceil(body.size / GLOBAL_SPACING / 2 + 0.5)
-    return image.resampled(body.grown((shape * GLOBAL_SPACING - body.size) / 2), shape, fill=OUTSIDE)
+    return Box.from_walls(walls)
 
 
-def crop_size(box_size: np.ndarray, typical_size: np.ndarray) -> np.ndarray:
-    """The size in millimetres of the local network's crop round a box."""
-    return np.maximum(box_size, SMALLEST_CROP * typical_size) * (1 + 2 * CROP_GROWTH) + 2 * CROP_MARGIN
-
-
-def crop_voxels(typical_size: np.ndarray) -> int:
-    """Voxels along each side of an organ's crop: larger organs get more, yet coarser, ones."""
-    mean_size = np.prod(typical_size) ** (1 / 3)
-    return 56 if mean_size > 140 else 40
+def view_of(image: Raster, box: Box, spacing: np.ndarray) -> Raster:
+    """``box``, widened to whole blocks of the networks' voxels, which lie on those of ``image`` if
+    they can.
+    """
+    shape = CONTEXT_STRIDE * np.maximum(np.ceil(box.size / spacing / CONTEXT_STRIDE), 2)
+    start = box.centre - shape * spacing / 2
+    start = image.box.min + np.round((start - image.box.min) / image.spacing) * image.spacing
+    return image.resampled(Box.from_walls([start, start + shape * spacing]), shape, fill=OUTSIDE)

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from organloc.core.geometry import Box
+from organloc.core.geometry import OUTWARD, Box
 from organloc.core.raster import Raster
 
 BORDER = 2  # voxels at the edge of a map, where a network is short of context
+FAINTEST_TRACE = -5.0  # the global logit under which a structure is not looked for
+STRONGEST_EVIDENCE = 8.0  # logits beyond this say no more
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +26,13 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
     return 0.5 + 0.5 * np.tanh(0.5 * logits)
 
 
-def main_blob(logits: Raster, scan: Box) -> Blob:
-    """Find the heaviest blob of ``logits`` that lies within ``scan``."""
+def main_blob(logits: Raster, scan: Box, *, least_share: float = 1.0) -> Blob:
+    """The heaviest blob of ``logits`` within ``scan``, joined by those with ``least_share`` of its weight."""
     in_scan = _slices_within(logits, scan)
     peak = logits.values[in_scan].max()
     level = min(0.5, float(sigmoid(peak)) / 2)
-    block = _heaviest_block(logits.values, in_scan, min(np.log((level + 1e-9) / (1 - level)), peak))
+    above = logits.values >= min(np.log((level + 1e-9) / (1 - level)), peak)
+    block = _heaviest_block(above.view(np.uint8), in_scan, least_share)
 
     walls, spread, fills_view = np.empty((2, 3)), np.empty((2, 3)), False
     for axis, run in enumerate(block):
@@ -46,6 +49,23 @@ def main_blob(logits: Raster, scan: Box) -> Blob:
     return Blob(box, spread * logits.spacing, float(peak), fills_view)
 
 
+def confidence_map(logits: Raster, blob: Blob, scan: Box) -> Raster:
+    found = logits.cropped(clipped(blob.box.grown(2 * logits.spacing), scan))
+    return Raster(sigmoid(found.values), found.box)
+
+
+def evidence(proposal: Blob, blob: Blob, typical_size: np.ndarray, scan: Box) -> np.ndarray:
+    """Both steps' peaks; and whether the blob is small, which only the edge of the scan excuses."""
+    peaks = np.clip([proposal.peak, blob.peak], -STRONGEST_EVIDENCE, STRONGEST_EVIDENCE)
+    at_edge = (OUTWARD * (scan.walls - blob.box.walls) < 0).any()
+    smallness = np.clip(np.log(typical_size.prod() / (blob.box.size.prod() + 1)) - 1, 0, 4)
+    return np.array([*peaks, at_edge, smallness * (not at_edge)])
+
+
+def clipped(box: Box, scan: Box) -> Box:
+    return Box.from_walls(np.clip(box.walls, scan.min, scan.max))
+
+
 def _slices_within(raster: Raster, box: Box) -> tuple[slice, ...]:
     """The voxels centred within ``box``."""
     return raster.slices_of(box.grown(-np.minimum(raster.spacing, box.size * 0.99) / 2))
@@ -55,9 +75,9 @@ def _others(axis: int) -> tuple[int, ...]:
     return tuple(other for other in range(3) if other != axis)
 
 
-def _heaviest_block(logits: np.ndarray, within: tuple[slice, ...], threshold: float) -> tuple[slice, ...]:
+def _heaviest_block(above: np.ndarray, within: tuple[slice, ...], least_share: float) -> tuple[slice, ...]:
     """Narrow ``within`` until no empty plane parts it. Much quicker than labelling components."""
-    above, block = (logits >= threshold).view(np.uint8), list(within)
+    block = list(within)
     while True:
         part = above[tuple(block)]
         across = part.sum(axis=0, dtype=np.uint16)
@@ -69,9 +89,10 @@ def _heaviest_block(logits: np.ndarray, within: tuple[slice, ...], threshold: fl
         for axis in (2, 0, 1):
             filled = np.flatnonzero(counts[axis])
             runs = np.split(filled, np.flatnonzero(filled[1:] - filled[:-1] > 1) + 1)
-            run = max(runs, key=lambda run: counts[axis][run].sum()) + block[axis].start
-            block[axis] = slice(run[0], run[-1] + 1)
-            if len(runs) > 1:
+            weights = np.array([counts[axis][run].sum() for run in runs])
+            kept = np.flatnonzero(weights >= least_share * weights.max())[: None if least_share < 1 else 1]
+            block[axis] = slice(*(block[axis].start + np.array([runs[kept[0]][0], runs[kept[-1]][-1] + 1])))
+            if kept[-1] - kept[0] + 1 < len(runs):
                 break
         else:
             return tuple(block)

@@ -5,19 +5,23 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import ndimage, stats
 
 from organloc.core.errors import InputError
 from organloc.core.raster import Raster
-from organloc.core.structures import group
-from organloc.ct.localizer import analyse
+from organloc.core.structures import VERTEBRA_NAMES, group
+from organloc.ct.measuring import core_hu, volume_ml
 from organloc.ct.model import CtModel
 from organloc.progress import track
-from organloc.training.ct.calibration import WallErrors, conformal_margins
-from organloc.training.ct.measures import MapMeasures, map_measures, wall_distance
+from organloc.training.ct.levels import level_errors, level_figures
+from organloc.training.ct.margins import Margins, WallErrors
+from organloc.training.ct.measures import MapMeasures, analysed, map_measures, wall_distance
 from organloc.training.datasets.case import Dataset, LabelledScan, Reference
 from organloc.training.overlap import familiar_patients, scan_digest
 
 GROUPS = {"the paper's six": group("paper"), "liver, kidneys, spleen": group("paper")[:4]}
+FEWEST_RANKED = 10
+MISS = 50.0  # mm
 LABELLERS = ("people", "model")
 
 
@@ -25,7 +29,7 @@ LABELLERS = ("people", "model")
 class Outcome:
     """One organ of one scan. Distances are None where the reference has no such organ.
 
-    A missed organ is scored with the only box that its user is left with: that of the whole scan.
+    A missed organ counts as ``MISS`` mm off.
     """
 
     case: str
@@ -38,6 +42,9 @@ class Outcome:
     iou: float | None = None
     maps: MapMeasures | None = None
     errors: WallErrors | None = None  # None if it was missed
+    expected_error: float | None = None
+    volume_error: float | None = None  # a share of the mask's volume
+    hu_error: float | None = None
 
     @property
     def true_status(self) -> str:
@@ -55,7 +62,7 @@ def outcomes_of(
 ) -> list[Outcome]:
     """``organs`` are the data set's, in the order of its labels."""
     names = [name for name in scan.references if name in model.organs]
-    analysis = analyse(model, scan.hu, scan.hu.grid, names)
+    analysis = analysed(model, scan.hu, names)
     outcomes = []
     for name, found in analysis.organs.items():
         reference = scan.references[name]
@@ -72,14 +79,24 @@ def outcomes_of(
                 name,
                 reference,
                 found.status,
-                wall_distance(found.box or scan.hu.box, reference),
-                wall_distance(first_box or scan.hu.box, reference),
+                wall_distance(found.box, reference) if found.box else MISS,
+                wall_distance(first_box, reference) if first_box else MISS,
                 found.box.iou(reference.box) if found.box else 0.0,
                 map_measures(found.confidence_map, mask) if mask and mask.values.any() else None,
                 WallErrors.of(patient, name, estimate, reference) if estimate else None,
+                found.expected_error,
+                *(_measure_errors(found.confidence_map, mask, scan) if mask and not reference.cut else ()),
             )
         )
     return outcomes
+
+
+def _measure_errors(found: Raster | None, mask: Raster, scan: LabelledScan) -> tuple[float, ...]:
+    if found is None or not mask.values.any():
+        return ()
+    core = ndimage.binary_erosion(mask.values)
+    true_hu = scan.hu.values[core if core.any() else mask.values].mean()
+    return abs(volume_ml(found) / volume_ml(mask) - 1), abs(core_hu(found, scan.hu).mean() - true_hu)
 
 
 def evaluate_ct(model: CtModel, dataset: Dataset) -> dict[str, Any]:
@@ -89,10 +106,12 @@ def evaluate_ct(model: CtModel, dataset: Dataset) -> dict[str, Any]:
         raise InputError("There is no scan to evaluate on in this split. Try --split all.")
     if not set(dataset.organs) & set(model.organs):
         raise InputError(f"The data set labels none of the model's organs: {', '.join(model.organs)}.")
-    outcomes, scans = [], []
+    outcomes, scans, levels = [], [], []
     for case in track(dataset.cases, "Evaluating"):
         scan = case.load()
         outcomes += outcomes_of(model, scan, dataset.organs, case.id, case.patient, maps=True)
+        if case.anchored_levels and not set(VERTEBRA_NAMES).isdisjoint(model.organs):
+            levels += level_errors(model, scan, dataset.organs, case.patient)
         scans.append((case.patient, scan_digest(scan.hu.values)))
     patients = {case.patient for case in dataset.cases}
     return {
@@ -100,6 +119,7 @@ def evaluate_ct(model: CtModel, dataset: Dataset) -> dict[str, Any]:
         "patients": len(patients),
         "patients_trained_on": familiar_patients(model.stored, scans),
         **summarise(outcomes),
+        "levels": level_figures(levels),
     }
 
 
@@ -112,6 +132,7 @@ def summarise(outcomes: Sequence[Outcome]) -> dict[str, Any]:
         "boxes": {by: box_figures(chosen) for by, chosen in boxes.items()},
         "maps": {by: _by_organ(chosen, _map_row) for by, chosen in masks.items()},
         "safe_box": {by: _coverage(outcomes, chosen) for by, chosen in boxes.items()},
+        "ranking": {by: _ranking(chosen) for by, chosen in boxes.items()},
         "worst": [
             {
                 "case": o.case,
@@ -155,6 +176,29 @@ def _map_row(outcomes: Sequence[Outcome]) -> dict[str, float]:
         **_statistics(m.contour_distance for m in maps),
         "sensitivity": _statistics(m.sensitivity for m in maps)["mean"],
         "precision": _statistics(m.precision for m in maps)["mean"],
+        **{
+            key: _statistics(errors)["mean"]
+            for key in ("volume_error", "hu_error")
+            if (errors := [getattr(o, key) for o in outcomes if getattr(o, key) is not None])
+        },
+    }
+
+
+def _ranking(outcomes: Sequence[Outcome]) -> dict[str, float] | None:
+    """How well the expected errors order the real ones, and how many of the worst tenth their top fifth
+    holds.
+    """
+    pairs = [(o.expected_error, o.wall_distance) for o in outcomes if o.expected_error and o.wall_distance]
+    if len(pairs) < FEWEST_RANKED:
+        return None
+    expected, real = np.array(pairs).T
+    worst = real >= np.quantile(real, 0.9)
+    return {
+        "count": len(pairs),
+        "expected": float(expected.mean()),
+        "real": float(real.mean()),
+        "correlation": float(stats.spearmanr(expected, real)[0]),
+        "worst_found": float((expected >= np.quantile(expected, 0.8))[worst].mean()),
     }
 
 
@@ -180,7 +224,7 @@ def _by_organ(
             rows[title] = {
                 key: value
                 if isinstance(value, int)
-                else float(np.mean([rows[organ][key] for organ in members]))
+                else float(np.mean([rows[organ][key] for organ in members if key in rows[organ]]))
                 for key, value in together.items()
             }
     return rows
@@ -195,13 +239,13 @@ def _coverage(everything: Sequence[Outcome], scored: Sequence[Outcome]) -> dict[
         others = [error for error in errors if error.patient != patient]
         if not others:
             return None
-        floor, factor = conformal_margins(others)
+        fitted = Margins.fitted(others)
         for outcome in scored:
             if outcome.patient != patient or outcome.reference.box is None:
                 continue
             own, holds = outcome.errors, False
             if own is not None:
-                margin = factor * (floor + own.spread)
+                margin = fitted.of(own)
                 margins += margin[np.isfinite(own.shortfall)].tolist()
                 holds = bool((own.shortfall <= margin).all())
             held.setdefault(outcome.organ, []).append(holds)

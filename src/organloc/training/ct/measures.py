@@ -1,5 +1,6 @@
 """Comparing one located organ with its reference."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,10 @@ from scipy import ndimage
 
 from organloc.core.geometry import SIDES, Box
 from organloc.core.raster import Raster
+from organloc.core.volume import Volume
+from organloc.ct.localizer import Analysis, analyse
+from organloc.ct.model import CtModel
+from organloc.reading.working_image import WorkingImage
 from organloc.training.datasets.case import Reference
 
 CONTOUR_LEVEL = 0.5
@@ -47,3 +52,8 @@ def _contour_distance(first: np.ndarray, second: np.ndarray, spacing: np.ndarray
         for source, target in (contours, contours[::-1])
     ]
     return float(np.concatenate(distances).mean())
+
+
+def analysed(model: CtModel, image: Raster, organs: Sequence[str]) -> Analysis:
+    """``analyse``, for an image that is on the working grid already."""
+    return analyse(model, Volume(image.values, image.grid), WorkingImage(image, (), image.grid), organs)

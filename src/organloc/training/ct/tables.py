@@ -18,6 +18,22 @@ _BOX_COLUMNS = {
     "invented": "invented",
 }
 _MAP_COLUMNS = {key: key for key in ("count", "mean", "deviation", "median", "sensitivity", "precision")}
+_MAP_COLUMNS |= {"volume_error": "volume off", "hu_error": "HU off"}
+_RANK_COLUMNS = {
+    "count": "organs",
+    "expected": "expected",
+    "real": "real",
+    "correlation": "rank correlation",
+    "worst_found": "worst tenth in top fifth",
+}
+_LEVEL_COLUMNS = {
+    "count": "levels",
+    "patients": "patients",
+    "within": "within 10 mm",
+    "median": "median",
+    "confidence": "confidence",
+    "sure_and_wrong": "wrong at over 0.9",
+}
 _MARGIN_COLUMNS = {
     "count": "organs",
     "coverage": "coverage",
@@ -33,6 +49,9 @@ def tables_of(figures: dict[str, Any]) -> Iterator[Table]:
         yield from _table(f"Map contour distance (mm), {references}", figures["maps"][by], _MAP_COLUMNS)
     margins = {_REFERENCES[by]: row for by, row in figures["safe_box"].items() if row}
     yield from _table("safe_box, leaving one patient out of its calibration", margins, _MARGIN_COLUMNS)
+    ranking = {_REFERENCES[by]: row for by, row in figures["ranking"].items() if row}
+    yield from _table("Expected and real wall distance (mm)", ranking, _RANK_COLUMNS)
+    yield from _table("Anchored levels", figures["levels"], _LEVEL_COLUMNS)
     worst = {f"{row['case']} {row['organ']}": row for row in figures["worst"]}
     yield from _table("Worst boxes", worst, {"mm": "mm", "status": "status", "by": "reference by"})
     if stress := figures.get("stress"):
@@ -43,6 +62,11 @@ def tables_of(figures: dict[str, Any]) -> Iterator[Table]:
                 if "all organs" in rows[by]
             }
             yield from _table(f"Wall distance (mm) over all organs, {references}", overall, _BOX_COLUMNS)
+        yield from _table(
+            "Distance (mm) from the upright, full-size box",
+            stress["poses"],
+            {"count": "organs", "mean": "mean"},
+        )
         yield from _table("Right answers", stress["rates"], {"count": "trials", "share": "share"})
 
 

@@ -13,7 +13,8 @@ from organloc.training.datasets.case import LabelledScan, Reference
 
 TOUCHING = 0.5  # mm between a reference wall and the edge of the scan
 SHORTEST_SCAN = 60.0  # mm
-END_SLAB = (25.0, 90.0)  # mm
+UNENHANCED = 45  # HU
+END_SLAB = (20.0, 90.0)  # mm
 
 
 def cropped(scan: LabelledScan, box: Box, organs: tuple[str, ...]) -> LabelledScan:
@@ -77,6 +78,19 @@ def thickened(scan: LabelledScan, thickness: float) -> LabelledScan:
         scan.references,
         scan.nested,
     )
+
+
+def rescanned(scan: LabelledScan, rng: np.random.Generator) -> LabelledScan:
+    """``scan`` on another grid, with thicker slices, less contrast and more noise.
+
+    It keeps its references.
+    """
+    spacing = np.maximum(scan.hu.spacing, [*[rng.uniform(2.7, 3.6)] * 2, rng.choice([3, 5])])
+    hu = scan.hu.resampled(scan.hu.box, np.maximum(scan.hu.box.size // spacing, 2))
+    values = hu.values - (hu.values - UNENHANCED).clip(0, 150) * rng.uniform(0, 0.8)
+    values += rng.normal(0, rng.uniform(0, 12), hu.shape)
+    labels = Raster(scan.labels, hu.box).values_at(hu.grid.index_to_world(np.argwhere(np.isfinite(values))))
+    return replace(scan, hu=Raster(values.astype(np.int16), hu.box), labels=labels.reshape(hu.shape))
 
 
 def painted_out(

@@ -58,6 +58,8 @@ class Case:
     source: str = ""
     hu_window: tuple[float, float] | None = None  # the range in which its HU are true, if not all
     exact_spacing: bool = True  # False: fit to train on, but not to report millimetres from
+    anchored_levels: bool = True  # False: its vertebrae were not counted from a landmark, and may be one off
+    weight: float = 1.0  # how often it is shown to a network
 
 
 @dataclass(frozen=True, eq=False)

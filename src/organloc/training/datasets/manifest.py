@@ -23,7 +23,18 @@ from organloc.training.datasets.listing import (
     split_named,
 )
 
-CASE_KEYS = ("id", "image", "labels", "patient", "split", "source", "hu_window", "exact_spacing", "organs")
+CASE_KEYS = (
+    "id",
+    "image",
+    "labels",
+    "patient",
+    "split",
+    "source",
+    "hu_window",
+    "exact_spacing",
+    "levels",
+    "organs",
+)
 ORGAN_KEYS = ("box", "box_by", "mask_by", "cut")
 
 
@@ -72,6 +83,7 @@ def _entry(folder: Path, case: Any, values: Mapping[str, list[int]], frame: str,
         "source": str(case.get("source") or ""),
         "hu_window": window and tuple(_numbers(window, 2, f"{where}: hu_window").tolist()),
         "exact_spacing": case.get("exact_spacing") is not False,
+        "anchored_levels": str(case.get("levels")).strip().lower() != "estimated",
     }
     name, patient = ("" if case.get(key) is None else str(case[key]).strip() for key in ("id", "patient"))
     image, split = path_in(folder, case["image"]), split_named(case.get("split"), where)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from organloc.core.errors import InputError
-from organloc.core.structures import usual_among
+from organloc.core.structures import group
 from organloc.training.datasets.listing import Entry, Listing, Mask, labels_from, organs_in, split_named
 from organloc.training.datasets.tables import Row, read_table
 
@@ -32,7 +32,9 @@ def read_totalsegmentator(folder: Path) -> Listing:
         entries.append(Entry(scan.name, image, labels, patient, split))
     organs = organs_in(entries)
     # The public set has over a hundred structures; a user's own few are all wanted.
-    return Listing(organs, entries, usual_among(organs))
+    usual = tuple(name for name in group("default") if name in organs)
+    is_many = len(usual) == len(group("default")) or len(organs) > 2 * len(group("default"))
+    return Listing(organs, entries, usual if usual and is_many else organs)
 
 
 def _rows_by_folder(rows: list[Row], folders: list[str]) -> dict[str, Row]:

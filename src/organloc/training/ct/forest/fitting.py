@@ -4,9 +4,9 @@ import numpy as np
 
 from organloc.ct.forest.settings import StepSettings
 from organloc.ct.forest.trees import DEVIATION_STEPS, SHARE_STEPS, Forest
+from organloc.progress import tracked_map
 from organloc.training.ct.forest.growing import grow_tree, route
 from organloc.training.ct.forest.leaves import fit_gaussians, pruned, summed_upwards
-from organloc.training.ct.forest.parallel import tracked_map
 from organloc.training.ct.forest.samples import Samples
 
 MOST_COMPONENTS = 6

@@ -16,9 +16,9 @@ from organloc.ct.forest.settings import Settings, StepSettings
 from organloc.ct.forest.tissue import tissue_image
 from organloc.ct.forest.trees import Forest
 from organloc.ct.forest.voters import body_points, is_within
+from organloc.progress import tracked_map
 from organloc.threads import Outcome, thread_map
 from organloc.training.ct.forest.augmentation import Warp, random_view, without_organ
-from organloc.training.ct.forest.parallel import tracked_map
 from organloc.training.ct.forest.samples import Samples
 from organloc.training.ct.forest.shapes import OrganShape
 from organloc.training.ct.forest.survey import Survey

@@ -4,7 +4,7 @@ import numpy as np
 
 from organloc.core.geometry import Box
 from organloc.core.structures import structure
-from organloc.ct.forest.voters import is_within, strayed, values_at
+from organloc.ct.forest.voters import is_within, strayed
 from organloc.training.ct.forest.atlases import ellipsoid, organ_mask
 from organloc.training.ct.forest.augmentation import Warp
 from organloc.training.datasets.case import LabelledScan
@@ -62,7 +62,7 @@ class OrganShape:
         )
 
     def holds(self, points: np.ndarray) -> np.ndarray:
-        return is_within(self.mask.box, points) & values_at(self.mask, points) & self.is_shown
+        return is_within(self.mask.box, points) & self.mask.values_at(points) & self.is_shown
 
     def is_near(self, points: np.ndarray) -> np.ndarray:
         return is_within(self.box.grown(NEAR), points) & self.is_shown

@@ -10,7 +10,7 @@ from organloc.training.datasets.case import Reference
 
 MOSTLY_SHOWN = 0.75  # of its usual length, from which a cut organ is taken to show its full width
 NEIGHBOURHOOD = 80.0  # mm within which walls move together
-ALIGNMENT_STEPS = 50
+ALIGNMENT_STEPS = 300
 
 
 def cut_sides(reference: Reference) -> np.ndarray:

@@ -1,133 +1,172 @@
-"""Losses for partial labels. Boxes are what is measured, so the walls get losses of their own."""
+"""Losses for partial labels. They are taken only on the cells that hold a structure, or seem to."""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
-from torch.nn.functional import softplus
+from torch.nn import functional
 
-from organloc.training.ct.network.appearance import per_sample
-from organloc.training.ct.network.placement import Placement
-from organloc.training.ct.network.pool import ScanPool
-from organloc.training.ct.network.rendering import Batch
+from organloc.ct.network.views import (
+    BODY_THRESHOLD,
+    CONTEXT_STRIDE,
+    HEIGHT_ORIGIN,
+    HEIGHT_UNIT,
+    MISPLACED,
+    SUBVOXELS,
+    TRUNK,
+    VOTE_UNIT,
+)
+from organloc.training.ct.network.architecture import UNet
+from organloc.training.ct.network.pool import UNKNOWN
+from organloc.training.ct.network.rendering import Sample
 
-VOXELS = (-3, -2, -1)
+ASYMMETRIC = (90.0, 400.0)  # the heights between which left can be told from right
+SUSPECT = -5.0  # a cell's mean logit from which it is looked at, although it holds nothing of the structure
+SPOT_CHECKS = 0.004  # the share of all other cells that is
 EXCLUDED = -30.0  # a logit that never wins a maximum
-# A model's mask often falls short of a person's box, so the rest of the box is hardly background.
-DOUBTED_BACKGROUND = 0.4
-WALL_WEIGHT = 0.25
-PRESENCE_WEIGHT = 0.15
+PLANE_WEIGHT = 0.018
+THIN_ENDS = (
+    1.4  # a plane that is lost costs this much more than one that is added: boxes err on the small side
+)
+PRESENCE_WEIGHT = 0.1
+NEIGHBOURING_LEVEL = (
+    0.14  # the chance that a level that was not counted from an anchor is one higher, or lower
+)
 
 
-def all_organs_loss(
-    logits: Tensor, batch: Batch, pool: ScanPool, place: Placement, *, step: int = 1
+class Cells(NamedTuple):
+    """The arrays of a ``Sample`` as (cells, SUBVOXELS)."""
+
+    first: Tensor
+    second: Tensor
+    share: Tensor
+    known: Tensor
+
+
+def folded(values: np.ndarray, like: Tensor) -> Tensor:
+    x, y, z = (side // 2 for side in values.shape)
+    cells = values.reshape(x, 2, y, 2, z, 2).transpose(0, 2, 4, 1, 3, 5).reshape(-1, SUBVOXELS)
+    return torch.from_numpy(cells.astype(np.int32) if cells.dtype.kind == "u" else cells).to(like.device)
+
+
+def structure_loss(
+    network: UNet, features: Tensor, sample: Sample, weights: np.ndarray, typical_voxels: np.ndarray
 ) -> Tensor:
-    """For ``logits`` (batch, organs, x, y, z) at every ``step``-th voxel."""
-    picked = (slice(None), None, *[slice(step // 2, None, step)] * 3)
-    labels = torch.arange(1, len(pool.organs) + 1, device=logits.device).view(-1, 1, 1, 1)
-    target = batch.labels[picked] == labels
-    trust = np.maximum(pool.mask_trust, pool.box_trust * 0.7)[place.scan]
-    box_only = (pool.present & (pool.mask_trust == 0))[place.scan]
-    if box_only.any():
-        walls = pool.tensor(np.where(box_only[..., None, None], pool.walls[place.scan], np.nan))
-        target = target | _in_ellipsoid([along[picked] for along in batch.position], walls)
-    known, weight = batch.known[picked], pool.tensor(trust)
-    loss = _voxel_loss(logits.float(), target.float(), known.float(), rarity=30)
-    if step == 1:
-        loss = loss + _profile_loss(logits.float(), target.float(), known, torch.ones_like(weight))
-    return (loss * weight).mean()
+    """Cross entropy and Dice on voxels, and cross entropy of each plane's strongest voxel, which sets a wall.
 
-
-def one_organ_loss(
-    logits: Tensor, batch: Batch, pool: ScanPool, place: Placement, organ: np.ndarray
-) -> Tensor:
-    """For ``logits`` (batch, x, y, z) of each sample's ``organ``."""
-    logits, entry = logits.float(), (place.scan, organ)
-    there = pool.present[entry] & (place.removed != organ)
-    box_trust, mask_trust = pool.box_trust[entry], pool.mask_trust[entry]
-    walls = pool.tensor(np.where(there[:, None, None], pool.walls[entry], np.nan))
-    # Millimetres inside each of the six walls, low ones first; NaN where there is no box.
-    depths = [
-        sign * (batch.position[axis] - walls[:, side, axis].view(-1, 1, 1, 1))
-        for side, sign in enumerate((1, -1))
-        for axis in range(3)
-    ]
-    in_box = torch.stack(depths).amin(dim=0) > 0
-
-    target = batch.share
-    if (box_only := there & (mask_trust == 0)).any():
-        core = _in_ellipsoid(batch.position, walls) & per_sample(pool, box_only)
-        target = torch.maximum(target, core.float())
-    doubted = there & (mask_trust < box_trust)
-    unsure = in_box & (target < 0.5) & per_sample(pool, doubted)
-    weight = batch.known * torch.where(unsure, DOUBTED_BACKGROUND, 1.0)
-    loss = _voxel_loss(logits, target, weight, rarity=4)
-    loss = loss + _profile_loss(logits, target, batch.known, pool.tensor(1.0 - doubted))
-
-    visible = batch.known[:, 1:-1, 1:-1, 1:-1] * target[:, 1:-1, 1:-1, 1:-1]
-    whole = visible.sum(VOXELS) > 0.999 * target.sum(VOXELS) + 0.01
-    by_people = there & (box_trust == 1)
-    true_walls = pool.tensor((~pool.cut[entry] & by_people[:, None, None]).reshape(-1, 6) * 1.0)
-    voxel = np.maximum(place.size / place.shape, 2.0)
-    wall_losses = _wall_losses(logits, batch.known, in_box, depths, pool.tensor(voxel))
-    loss = loss + WALL_WEIGHT * (wall_losses * true_walls).mean(dim=1) * whole
-    return (loss * pool.tensor(np.maximum(box_trust, mask_trust))).mean()
-
-
-def _in_ellipsoid(position: list[Tensor], walls: Tensor) -> Tensor:
-    """The ellipsoid that fills each box: the stand-in for a mask where there is only a box."""
-    low, high = (side[..., None, None, None] for side in walls.unbind(dim=-2))
-    x, y, z = (
-        ((2 * along - (low + high).select(-4, axis)) / (high - low).select(-4, axis)) ** 2
-        for axis, along in enumerate(position)
-    )
-    return x + y + z < 1
-
-
-def _voxel_loss(logits: Tensor, target: Tensor, weight: Tensor, *, rarity: float) -> Tensor:
-    """Cross entropy, times ``rarity`` because few voxels are organ, plus Dice."""
-    entropy = (cross_entropy(logits, target, reduction="none") * weight).sum(VOXELS) / (
-        weight.sum(VOXELS) + 100
-    )
-    predicted, wanted = logits.sigmoid() * weight, (target * weight).sum(VOXELS)
-    dice = (2 * (predicted * target).sum(VOXELS) + 1) / (predicted.sum(VOXELS) + wanted + 1)
-    return rarity * entropy + (1 - dice) * (wanted > 1)
-
-
-def _profile_loss(logits: Tensor, target: Tensor, known: Tensor, negatives: Tensor) -> Tensor:
-    """Cross entropy of each plane's strongest voxel. ``negatives`` weighs the planes without the organ."""
-    losses = []
-    for predicted, wanted in zip(
-        _profiles(logits.where(known, EXCLUDED)), _profiles(target * known), strict=True
-    ):
-        missed, invented = wanted * softplus(-predicted), (1 - wanted) * softplus(predicted)
-        losses.append((missed + invented * negatives[..., None]).mean(dim=-1))
-    # The strongest voxel of all says whether the organ is there, however little of it there is.
-    presence = cross_entropy(predicted.amax(dim=-1), wanted.amax(dim=-1), reduction="none")
-    return torch.stack(losses).mean(dim=0) * 2 + PRESENCE_WEIGHT * presence
-
-
-def _profiles(values: Tensor) -> tuple[Tensor, ...]:
-    across = values.max(dim=-1).values
-    return across.max(dim=-1).values, across.max(dim=-2).values, values.flatten(-3, -2).max(dim=-2).values
-
-
-def _wall_losses(
-    logits: Tensor, known: Tensor, in_box: Tensor, depths: list[Tensor], voxel: Tensor
-) -> Tensor:
-    """(batch, 6): some voxel of the layer just inside each wall is organ, and none beyond it is."""
+    ``features`` are (x, y, z, channels). ``weights`` and ``typical_voxels`` have an entry for each output.
+    """
+    scan, shape, flat = sample.view.scan, features.shape[:3], features.flatten(0, 2)
+    cells = Cells(*(folded(getattr(sample, name), flat) for name in Cells._fields))
+    members, taught = (flat.new_tensor(table) for table in (scan.members, scan.taught))
     with torch.no_grad():
-        inside, anywhere = logits.where(known & in_box, EXCLUDED), logits.where(known, EXCLUDED)
-        candidates = []
-        for wall, depth in enumerate(depths):
-            layer = voxel[:, wall % 3].view(-1, 1, 1, 1)
-            for region, values in (
-                (depth < layer, inside),
-                (depth < 3 * layer, inside),
-                (depth < 0, anywhere),
-            ):
-                candidates.append(values.where(region, EXCLUDED).flatten(1).max(dim=1))
-        found = torch.stack([best.values > EXCLUDED for best in candidates], dim=1).view(-1, 6, 3)
-    strongest = logits.flatten(1).gather(1, torch.stack([best.indices for best in candidates], dim=1))
-    outermost, near, beyond = strongest.view(-1, 6, 3).unbind(dim=2)
-    return (torch.stack([softplus(-outermost), softplus(-near), softplus(beyond)], dim=2) * found).sum(dim=2)
+        touched = flat.new_zeros(len(flat), len(members))
+        touched.scatter_(1, cells.first.long(), 1).scatter_(1, cells.second.long(), 1)
+        suspect = (network.heads.mean(dim=2) @ flat.T > SUSPECT - network.biases[:, None]) | (
+            members.T @ touched.T > 0
+        )
+        suspect.view(-1)[torch.randint(suspect.numel(), (round(SPOT_CHECKS * suspect.numel()),))] = True
+        output, cell = (suspect & cells.known.any(dim=1)).nonzero().T
+        first, second = (labels[cell] * members.shape[1] + output[:, None] for labels in cells[:2])
+        target = torch.lerp(members.view(-1)[second], members.view(-1)[first], cells.share[cell])
+        weight = taught.view(-1)[first] * cells.known[cell]
+    count = len(network.heads)
+    parts = flat.index_select(0, cell).split(output.bincount(minlength=count).tolist())
+    logits = torch.cat([part @ head for part, head in zip(parts, network.heads.unbind(), strict=True)])
+    logits = logits + network.biases[output, None]
+
+    def totals(values: Tensor) -> Tensor:
+        return flat.new_zeros(count).index_add(0, output, (values * weight).sum(dim=1))
+
+    predicted, wanted, typical = logits.sigmoid(), totals(target), flat.new_tensor(typical_voxels)
+    entropy = totals(functional.binary_cross_entropy_with_logits(logits, target, reduction="none"))
+    dice = 1 - (2 * totals(predicted * target) + 1) / (totals(predicted**2) + totals(target**2) + 1)
+    seen = (wanted / (0.3 * typical)).clamp(max=1).sqrt()  # a sliver at the border counts for less
+    loss = entropy / (wanted + 0.3 * typical + 30) + seen * dice
+
+    planes = _plane_maxima(logits.where(weight > 0, EXCLUDED), output, cell, shape, count, EXCLUDED)
+    truths = _plane_maxima(target * weight, output, cell, shape, count, 0)
+    missed, added = truths * functional.softplus(-planes), (1 - truths) * functional.softplus(planes)
+    loss = loss + PLANE_WEIGHT * (THIN_ENDS * missed + added).sum(dim=1)
+    # The strongest voxel of all says whether the structure is there, however little of it there is.
+    presence = functional.binary_cross_entropy_with_logits(
+        planes.amax(dim=1), truths.amax(dim=1), reduction="none"
+    )
+    return (loss + PRESENCE_WEIGHT * presence) @ flat.new_tensor(weights * np.maximum(scan.trust, 0.3))
+
+
+def _plane_maxima(
+    values: Tensor, output: Tensor, cell: Tensor, shape: torch.Size, count: int, empty: float
+) -> Tensor:
+    """(outputs, the planes of all three axes)."""
+    cubes, maxima = values.view(-1, 2, 2, 2), []
+    for axis, index in enumerate(torch.unravel_index(cell, shape)):
+        halves = cubes.movedim(axis + 1, 1).flatten(2).max(dim=2).values
+        rows = (output * shape[axis] + index)[:, None].expand(-1, 2)
+        planes = values.new_full((count * shape[axis], 2), empty).scatter_reduce(0, rows, halves, "amax")
+        maxima.append(planes.view(count, -1))
+    return torch.cat(maxima, dim=1)
+
+
+def spine_loss(network: UNet, features: Tensor, context: Tensor, sample: Sample) -> Tensor:
+    """Each voxel of a vertebra votes for the centre of its body, and names its level."""
+    view, flat = sample.view, features.flatten(0, 2)
+    voxels = np.argwhere((view.scan.levels != UNKNOWN)[sample.first] & sample.known)[::3]
+    if len(voxels) < 20:
+        return flat.new_zeros(())
+    where = tuple(voxels.T)
+    labels, to_voxels = sample.first[where], np.linalg.inv(view.linear * view.size / view.shape)
+    offsets = (view.scan.centres[labels] - sample.position[(slice(None), *where)].T) @ to_voxels.T / VOTE_UNIT
+    cell = torch.from_numpy(np.ravel_multi_index(tuple(voxels.T // 2), features.shape[:3])).to(flat.device)
+    votes = (flat.index_select(0, cell) @ network.votes).view(-1, SUBVOXELS, 3)[
+        np.arange(len(cell)), voxels % 2 @ (4, 2, 1)
+    ]
+    errors = functional.smooth_l1_loss(
+        votes, flat.new_tensor(np.nan_to_num(offsets)), reduction="none", beta=0.15
+    )
+    # Neighbours differ mostly in z. The long processes matter less than the body.
+    closeness = np.nan_to_num(1 / (1 + (offsets**2).sum(axis=1) / 9))
+    vote_loss = flat.new_tensor(closeness) @ errors @ flat.new_tensor([0.5, 0.5, 2.5]) / (closeness.sum() + 1)
+
+    nearest = np.minimum(
+        (voxels + CONTEXT_STRIDE // 2 - 1) // CONTEXT_STRIDE, np.subtract(context.shape[:3], 1)
+    )
+    logits = context.flatten(0, 2).index_select(
+        0, torch.from_numpy(np.ravel_multi_index(tuple(nearest.T), context.shape[:3])).to(flat.device)
+    )
+    levels, instance = np.unique(view.scan.levels[labels], return_inverse=True)
+    pooling = (instance == np.arange(len(levels))[:, None]) * (closeness + 0.1)
+    size = np.minimum(pooling.sum(axis=1) / 40, 1)
+    apart = np.abs(np.arange(logits.shape[1]) - levels[:, None])
+    doubt = 0.01 if view.scan.anchored else NEIGHBOURING_LEVEL
+    wanted = flat.new_tensor(np.select([apart == 0, apart == 1], [1 - 2 * doubt, doubt]))
+    pooled = flat.new_tensor(pooling / pooling.sum(axis=1, keepdims=True)) @ logits
+    level_loss = (
+        functional.cross_entropy(pooled, wanted, reduction="none") @ flat.new_tensor(size) / size.sum()
+    )
+    level_loss = level_loss + 0.3 * functional.cross_entropy(logits, wanted[instance])
+    return (vote_loss + (0.5 if view.scan.anchored else 0.25) * level_loss) * min(size.sum() / 7, 1.5)
+
+
+def body_loss(context: Tensor, sample: Sample) -> Tensor:
+    """Each place says what it is part of, and how high in the body it lies and how surely."""
+    scan, step = sample.view.scan, CONTEXT_STRIDE
+    x, y, z = context.shape[:3]
+    tissue = ((sample.hu > BODY_THRESHOLD) & (sample.first != scan.clutter)).reshape(
+        x, step, y, step, z, step
+    )
+    weight = np.sqrt(tissue.mean(axis=(1, 3, 5))).ravel()
+    place = sample.position[2, ::step, ::step, ::step].ravel()
+    nearest = (place / scan.spacing[2]).astype(int).clip(0, len(scan.kinds) - 1)
+    kinds, heights = scan.kinds[nearest], scan.heights[nearest] + place - (nearest + 0.5) * scan.spacing[2]
+    if sample.view.misplaced:
+        shows = ((heights > ASYMMETRIC[0]) & (heights < ASYMMETRIC[1])) | (not sample.view.mirrored)
+        kinds = np.where((kinds == TRUNK) & shows, MISPLACED, UNKNOWN)
+    answers, total = context.flatten(0, 2), weight.sum() + 1
+    labels = torch.from_numpy(kinds).to(answers.device)
+    kind_loss = functional.cross_entropy(answers[:, 2:], labels, ignore_index=UNKNOWN, reduction="none")
+    error = (answers[:, 0] - answers.new_tensor(np.nan_to_num(heights - HEIGHT_ORIGIN) / HEIGHT_UNIT)).abs()
+    # The deviation learns from the error, but does not excuse it.
+    height_loss = 2 * error + 0.1 * (error.detach() * (-answers[:, 1]).exp() + answers[:, 1])
+    return (kind_loss + height_loss * (labels == TRUNK)) @ answers.new_tensor(weight / total)

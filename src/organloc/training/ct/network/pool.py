@@ -1,118 +1,175 @@
-"""Training scans held on the training device, with tables of what is known about each organ."""
+"""Training scans held in memory, with tables of what is known about each of a network's outputs."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import repeat
 
 import numpy as np
-import torch
 from scipy import ndimage
 
-from organloc.core.geometry import SIDES
-from organloc.core.structures import structure
-from organloc.training.ct.phantoms import phantom
-from organloc.training.datasets.case import TRUST, Dataset, LabelledScan, Reference
+from organloc.core.geometry import Box
+from organloc.core.structures import STRUCTURES, VERTEBRA_NAMES, group, structure
+from organloc.ct.network.views import (
+    GLOBAL_SPACING,
+    LIMB,
+    OBJECT,
+    TRUNK,
+    VERTEBRAE,
+    outputs_for,
+    tissue_threshold,
+)
+from organloc.training.ct import phantoms
+from organloc.training.ct.anatomy import slice_heights, vertebra_centres
+from organloc.training.datasets.case import MODEL_TRUST, Dataset, LabelledScan
 
-POOL_VOXELS = 400_000_000  # held at once; a larger data set is drawn from afresh every POOL_STEPS
-POOL_STEPS = 250
-PHANTOM_SHARE = 0.15
-HU_OFFSET = 1024
+POOL_VOXELS = 400_000_000  # held at once; a larger data set is drawn from afresh every POOL_VIEWS
+POOL_VIEWS = 8000
+OBJECT_SHARE, LIMB_SHARE, SKELETON_SHARE = 0.4, 0.12, 0.08  # made-up scans for each real one
+TRUNK_HEIGHTS = (-200.0, 760.0)  # mm, from under the hips to over the head
+UNKNOWN = -1
+NECK_LEVEL = 3  # C4
+TISSUE_POINTS = 1500
 
 
-class ScanPool:
-    """Scans packed into one flat tensor, so that a whole batch is sampled by a few gathers.
+class TrainingScan:
+    """One scan. Positions are millimetres from its low corner, and tables are indexed [label, output].
 
-    Each voxel holds its HU, its label and its halo: the label of a removable organ at most a voxel away.
-    Tables are indexed [scan, organ]. Positions are millimetres from the scan's low corner.
+    Two labels follow the scan's own: what lies round the body, and slices whose vertebrae are unlabelled.
     """
 
     def __init__(
-        self, scans: Sequence[LabelledScan], organs: tuple[str, ...], device: torch.device, *, blur: float = 0
+        self,
+        scan: LabelledScan,
+        organs: Sequence[str],
+        *,
+        weight: float = 1.0,
+        anchored: bool = True,
+        kind: int | None = None,
     ) -> None:
-        self.organs, self.device = organs, device
-        self.shapes = np.array([scan.hu.shape for scan in scans])
-        self.spacings = np.array([scan.hu.spacing for scan in scans])
-        self.extents = self.shapes * self.spacings
-        ends = np.cumsum(self.shapes.prod(axis=1))
-        self.starts = ends - self.shapes.prod(axis=1)
-        self.voxels = torch.empty(int(ends[-1]), dtype=torch.int32, device=device)
-        for scan, start, end in zip(scans, self.starts, ends, strict=True):
-            self.voxels[start:end] = torch.from_numpy(_packed(scan, organs, blur).ravel())
+        self.hu, self.spacing, self.extent = scan.hu.values, scan.hu.spacing, scan.hu.box.size
+        self.weight, self.anchored, self.is_made_up = weight, anchored, kind is not None
+        outputs, members = outputs_for(organs), scan.members(len(organs))
+        self.clutter, self.unsure_spine = len(members), len(members) + 1
+        self.labels = scan.labels.astype(np.uint8 if self.unsure_spine < 256 else np.uint16)
+        columns = np.array([[outputs_for([name]) == (output,) for output in outputs] for name in organs])
+        self.members = np.pad(members @ columns, ((0, 2), (0, 0)))
+        self.levels = np.full(len(self.members), UNKNOWN)
+        self.centres = np.full((len(self.members), 3), np.nan, np.float32)
+        for name in set(organs) & set(VERTEBRA_NAMES):
+            self.levels[: len(members)][members[:, organs.index(name)]] = VERTEBRA_NAMES.index(name)
+        for name, centre in vertebra_centres(scan, organs).items():
+            self.centres[self.levels == VERTEBRA_NAMES.index(name)] = centre - scan.hu.box.min
 
-        table = (len(scans), len(organs))
-        self.walls = np.full((*table, 2, 3), np.nan)
-        self.cut = np.zeros((*table, 2, 3), bool)
-        self.box_trust, self.mask_trust, self.mean_hu = np.zeros((3, *table))
-        self._sections = [_sections(scan, len(organs)) for scan in scans]
-        for row, scan in enumerate(scans):
-            for column, organ in enumerate(organs):
-                if organ in scan.references:
-                    self._record(row, column, scan, scan.references[organ])
-        self.present = ~np.isnan(self.walls[..., 0, 0])
+        self.has_neck = bool(np.isfinite(self.centres[self.levels == NECK_LEVEL]).any())
 
-    def _record(self, row: int, column: int, scan: LabelledScan, reference: Reference) -> None:
-        self.box_trust[row, column] = TRUST[reference.box_by]
-        self.mask_trust[row, column] = TRUST[reference.mask_by if reference.box else reference.box_by]
-        if reference.box is not None:
-            self.walls[row, column] = reference.box.walls - scan.hu.box.min
-            self.cut[row, column] = np.isin(SIDES, reference.cut)
-            inside = scan.hu.values[scan.labels == column + 1]
-            self.mean_hu[row, column] = np.median(inside) if inside.size else 0
+        self.trust, self.whole = np.zeros(len(outputs)), np.ones(len(outputs), bool)
+        self.walls = np.full((len(outputs), 2, 3), np.nan)
+        for column, output in enumerate(outputs):
+            self._record(column, scan, [name for name in scan.references if outputs_for([name]) == (output,)])
+        self.present = ~np.isnan(self.walls[:, 0, 0])
+        self._mark_clutter(scan)
+        # Another structure's voxels are not an unlabelled one's, but the background may be.
+        self.taught = (self.trust > 0) | (self.members.any(axis=1, keepdims=True) & _apart(outputs))
+        self.taught[self.clutter] = True
+        if VERTEBRAE in outputs:
+            self._mark_unsure_spine(scan, organs, outputs.index(VERTEBRAE))
+        self._paint_boxes(scan, organs, outputs)
+        self.mean_hu = np.nan_to_num(
+            np.bincount(self.labels.ravel(), self.hu.ravel(), len(self.members))
+            / np.maximum(np.bincount(self.labels.ravel(), minlength=len(self.members)), 1)
+        )
+        self.heights = slice_heights(scan)
+        in_trunk = (self.heights > TRUNK_HEIGHTS[0]) & (self.heights < TRUNK_HEIGHTS[1])
+        labels_trunk = not set(scan.references).isdisjoint(group("default"))
+        self.kinds = np.where(in_trunk, TRUNK, kind or (LIMB if labels_trunk else UNKNOWN))
 
-    def walls_between(self, scan: int, organ: int, bottom: float, top: float) -> np.ndarray | None:
-        """The x and y walls (2, 2) of the part of an organ's mask between two heights, if there is one."""
-        first, last = np.clip(np.array([bottom, top]) / self.spacings[scan, 2] + 0.5, 0, self.shapes[scan, 2])
-        sections = self._sections[scan][organ, int(first) : int(last)]
-        sections = sections[~np.isnan(sections[:, 0, 0])]
-        return np.array([sections[:, 0].min(axis=0), sections[:, 1].max(axis=0)]) if len(sections) else None
+    @cached_property
+    def blurred(self) -> np.ndarray:
+        """Sampling points from this is like averaging over the global step's voxels."""
+        sigma = np.sqrt(np.maximum((GLOBAL_SPACING / self.spacing) ** 2 - 2, 0) / 12)
+        return (
+            ndimage.gaussian_filter(self.hu.astype(np.float32), sigma, truncate=2.5).round().astype(np.int16)
+        )
 
-    def tensor(self, values: np.ndarray) -> torch.Tensor:
-        """Copy per-sample numbers to the device without waiting for it."""
-        values = np.ascontiguousarray(values, np.float32 if values.dtype.kind == "f" else None)
-        return torch.from_numpy(values).to(self.device, non_blocking=True)
+    def _record(self, column: int, scan: LabelledScan, names: list[str]) -> None:
+        references = [scan.references[name] for name in names]
+        present = [reference for reference in references if reference.box]
+        if references:
+            by_people = all((each.mask_by or each.box_by) == "people" for each in present or references)
+            self.trust[column] = 1.0 if by_people else MODEL_TRUST
+        if present:
+            if not by_people and all(each.box_by == "people" for each in present):
+                self.trust[column] = (1 + MODEL_TRUST) / 2
+            self.walls[column] = Box.union(each.box for each in present if each.box).walls - scan.hu.box.min
+            self.whole[column] = len(present) > 1 or not present[0].cut
+
+    def _mark_clutter(self, scan: LabelledScan) -> None:
+        """Label the table and whatever else is apart from the body, and keep a sample of the body's
+        places.
+        """
+        tissue = self.hu[::2, ::2] > tissue_threshold(self.hu[::3, ::3, ::3])
+        in_slice = ndimage.generate_binary_structure(2, 1)[..., None]
+        solid = ndimage.binary_opening(ndimage.binary_fill_holes(tissue, in_slice), in_slice, 2)
+        solid |= scan.labels[::2, ::2] > 0
+        places = np.argwhere(solid if solid.any() else ~solid)
+        self.tissue = (places[:: len(places) // TISSUE_POINTS + 1] * (2, 2, 1) + 0.5) * self.spacing
+        near = ndimage.binary_dilation(solid, in_slice, 3).repeat(2, axis=0).repeat(2, axis=1)
+        self.labels[~near[: len(self.hu), : self.hu.shape[1]] & (self.labels == 0)] = self.clutter
+
+    def _mark_unsure_spine(self, scan: LabelledScan, organs: Sequence[str], column: int) -> None:
+        """Where an unlabelled vertebra may be, between its labelled neighbours, the background
+        teaches none.
+        """
+        z = scan.hu.centres(2)
+        boxes = {
+            VERTEBRA_NAMES.index(n): r.box
+            for n, r in scan.references.items()
+            if n in VERTEBRA_NAMES and r.box
+        }
+        unsure = np.zeros(len(z), bool)
+        for level in (VERTEBRA_NAMES.index(name) for name in VERTEBRA_NAMES if name not in scan.references):
+            top = min((box.centre[2] for above, box in boxes.items() if above < level), default=np.inf)
+            bottom = max((box.centre[2] for below, box in boxes.items() if below > level), default=-np.inf)
+            unsure |= (z > bottom) & (z < top)
+        self.labels[(self.labels == 0) & unsure] = self.unsure_spine
+        self.taught[self.unsure_spine, column] = False
+
+    def _paint_boxes(self, scan: LabelledScan, organs: Sequence[str], outputs: Sequence[str]) -> None:
+        """The ellipsoid that fills a box stands in for a mask that is missing."""
+        for name, reference in scan.references.items():
+            if reference.box and reference.mask_by is None:
+                x, y, z = np.ix_(*((scan.hu.centres(axis) - reference.box.centre[axis]) for axis in range(3)))
+                a, b, c = reference.box.size / 2
+                inside = (x / a) ** 2 + (y / b) ** 2 + (z / c) ** 2 < 1
+                self.labels[inside & (scan.labels == 0)] = organs.index(name) + 1
 
 
-def pools(
-    dataset: Dataset, device: torch.device, rng: np.random.Generator, *, blur: float = 0
-) -> Iterator[ScanPool]:
-    """The pool for each training step."""
+def _apart(outputs: Sequence[str]) -> np.ndarray:
+    """Which outputs surely share no voxel with another: those of the table that have no parts among them."""
+    unknown = any(name not in STRUCTURES and name != VERTEBRAE for name in outputs)
+    return np.array([not unknown and set(structure(name).parts).isdisjoint(outputs) for name in outputs])
+
+
+def pools(dataset: Dataset, rng: np.random.Generator) -> Iterator[tuple[TrainingScan, ...]]:
+    """The scans to draw from for each view."""
+    organs = dataset.organs
     while True:
-        scans, voxels = [], 0
+        scans, made_up, voxels = [], [], 0
         for index in rng.permutation(len(dataset.cases)):
-            scans.append(dataset.cases[index].load())
-            voxels += scans[-1].labels.size
-            if voxels > POOL_VOXELS:
+            case = dataset.cases[index]
+            scan = case.load()
+            scans.append(TrainingScan(scan, organs, weight=case.weight, anchored=case.anchored_levels))
+            if rng.random() < SKELETON_SHARE * case.weight and case.hu_window is None:
+                made_up.append(TrainingScan(phantoms.skeleton(scan, organs, rng), organs, kind=OBJECT))
+            if (voxels := voxels + scan.labels.size) > POOL_VOXELS:
                 break
-        holds_all = len(scans) == len(dataset.cases)
-        scans += [phantom(dataset.organs, rng) for _ in range(round(len(scans) * PHANTOM_SHARE))]
-        pool = ScanPool(scans, dataset.organs, device, blur=blur)
-        scans.clear()
-        yield from repeat(pool) if holds_all else repeat(pool, POOL_STEPS)
-
-
-def unpacked(voxels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """HU, label and halo."""
-    return (voxels & 0xFFF) - HU_OFFSET, (voxels >> 12) & 0xFF, voxels >> 20
-
-
-def _sections(scan: LabelledScan, organs: int) -> np.ndarray:
-    """(organs, slices, 2, 2): the x and y walls of each mask in each slice, or NaN."""
-    walls = np.full((organs, scan.hu.shape[2], 2, 2), np.nan)
-    for z in range(scan.hu.shape[2]):
-        for organ, block in enumerate(ndimage.find_objects(scan.labels[..., z], organs)):
-            if block is not None:
-                walls[organ, z] = [[part.start for part in block], [part.stop for part in block]]
-    return walls * scan.hu.spacing[:2]
-
-
-def _packed(scan: LabelledScan, organs: tuple[str, ...], blur: float) -> np.ndarray:
-    hu = scan.hu.values
-    if blur:  # sampling points from this is like averaging over voxels `blur` millimetres wide
-        sigma = np.sqrt(np.maximum((blur / scan.hu.spacing) ** 2 - 2, 0) / 12)
-        hu = ndimage.gaussian_filter(hu.astype(np.float32), sigma, truncate=2.5)
-    removable = np.array(
-        [0] + [label * structure(name).removable for label, name in enumerate(organs, 1)], np.uint8
-    )
-    halo = np.where(scan.labels, scan.labels, ndimage.maximum_filter(removable[scan.labels], 3))
-    return (
-        (hu.astype(np.int32) + HU_OFFSET) | scan.labels.astype(np.int32) << 12 | halo.astype(np.int32) << 20
-    )
+        real = sum(min(scan.weight, 1) for scan in scans)
+        for share, make, kind in (
+            (OBJECT_SHARE, phantoms.test_object, OBJECT),
+            (LIMB_SHARE, phantoms.limbs, LIMB),
+        ):
+            made_up += [
+                TrainingScan(make(organs, rng), organs, kind=kind) for _ in range(round(share * real))
+            ]
+        pool = (*scans, *made_up)
+        yield from repeat(pool) if len(scans) == len(dataset.cases) else repeat(pool, POOL_VIEWS)

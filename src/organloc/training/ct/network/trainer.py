@@ -1,7 +1,7 @@
-"""From a data set to a stored pair of networks."""
+"""From a data set to a stored cascade of two networks."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -9,131 +9,127 @@ import torch
 from torch import Tensor, nn
 
 from organloc.core.errors import InputError
-from organloc.ct.network import NetworkMethod
-from organloc.ct.network.views import GLOBAL_SPACING
+from organloc.core.structures import VERTEBRA_NAMES, structure
+from organloc.ct.network.views import MISPLACED, POSE_VOXELS, VERTEBRAE, outputs_for
 from organloc.models import StoredModel
-from organloc.progress import track
-from organloc.training.ct.network import steps
-from organloc.training.ct.network.architecture import GlobalNetwork, LocalNetwork, OrientationNetwork
+from organloc.training.ct.network.architecture import PoseNetwork, UNet
 from organloc.training.ct.network.checkpoints import resumable_schedule
-from organloc.training.ct.network.pool import ScanPool, pools
-from organloc.training.ct.relabelling import relabelled
+from organloc.training.ct.network.placement import Placer, View, batches
+from organloc.training.ct.network.pool import TrainingScan, pools
+from organloc.training.ct.network.quantising import quantised, restore
+from organloc.training.ct.network.rendering import render
+from organloc.training.ct.network.steps import pose_losses, unet_losses
 from organloc.training.datasets.case import Dataset
 from organloc.training.graphs import exported_graph
 from organloc.training.optimising import optimise
 
-RATE, REFIT_RATE = 4e-3, 3e-3
-# Shares of the local network's steps in a round.
-GLOBAL_SHARE, ORIENTATION_SHARE = 0.8, 0.4
-
-
-@dataclass(frozen=True)
-class Effort:
-    """How long each round of training is."""
-
-    steps: int  # of the local network
-    batch: int  # counted in crops of 48 voxels a side; the global network takes half as many views
-
-    @classmethod
-    def default(cls, steps: int | None = None) -> "Effort":
-        return cls(steps or 5_000, 104) if torch.cuda.is_available() else cls(steps or 3_000, 8)
+RATE, TUNING_RATE = 3e-3, 1e-3
+DEFAULT_STEPS, TUNING_STEPS = 6000, 1500
+BATCH = {"cpu": 2, "cuda": 16}  # views a step
+POSES_PER_VIEW = 10
+CONTEXT = {"local": len(VERTEBRA_NAMES), "global": 2 + MISPLACED + 1}  # levels; height, its doubt, and kinds
+SPINE_EMPHASIS = (4.5, 1.0)
+TYPICAL_VIEWS = 48  # that the 8-bit ranges are taken from
 
 
 class NetworkTrainer:
-    """Holds the two networks, so that training can go on with more data after they are calibrated.
-
-    A run that was stopped goes on from the files in ``checkpoints``.
-    """
+    """Holds the two networks. A run that was stopped goes on from the files in ``checkpoints``."""
 
     def __init__(
-        self, dataset: Dataset, effort: Effort, *, seed: int = 0, checkpoints: Path | None = None
+        self,
+        dataset: Dataset,
+        *,
+        start: StoredModel | None = None,
+        seed: int = 0,
+        checkpoints: Path | None = None,
     ) -> None:
         torch.manual_seed(seed)
-        self.rng = np.random.default_rng(seed)
+        self.rng, self.checkpoints = np.random.default_rng(seed), checkpoints
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.effort, self.checkpoints = effort, checkpoints
-        self.organs = dataset.organs
-        self.typical_sizes = _typical_sizes(dataset)
-        self.global_network = GlobalNetwork(len(self.organs)).to(self.device)
-        self.local_network = LocalNetwork(len(self.organs)).to(self.device)
+        self.organs, self.outputs = dataset.organs, outputs_for(dataset.organs)
+        self.attention, self.weights = np.array(
+            [SPINE_EMPHASIS if name == VERTEBRAE else structure(name).emphasis for name in self.outputs]
+        ).T
+        self.networks = {step: UNet(len(self.outputs), context) for step, context in CONTEXT.items()}
+        for step, network in self.networks.items():
+            if start:
+                known = start.metadata["cascades"][0]["outputs"]
+                taken = [known.index(name) if name in known else None for name in self.outputs]
+                restore(network, start.arrays[f"0.{step}.graph"], taken)
+            network.to(self.device)
+        self.use(dataset)
 
-    def train(self, dataset: Dataset) -> StoredModel:
-        """One round on the labels as given, and one on the masks that the first round mends."""
-        self._round("first", dataset, RATE)
-        self._round("second", relabelled(dataset, NetworkMethod(self.stored())), RATE)
+    def use(self, dataset: Dataset) -> None:
+        self._placers = self._placer_of_each_step(dataset)
+        self.typical_sizes = _typical_sizes(next(self._placers).scans, self.outputs)
+
+    def train(self, steps: int, rate: float, name: str = "network") -> StoredModel:
+        for step in self.networks:
+            self.fit(step, steps, rate, name)
         return self.stored()
 
-    def refit(self, dataset: Dataset) -> StoredModel:
-        self._round("last", relabelled(dataset, NetworkMethod(self.stored())), REFIT_RATE)
-        return self.stored()
+    def fit(self, step: str, steps: int, rate: float, name: str = "network") -> None:
+        """Train the "local" or the "global" network."""
+        network, is_global = self.networks[step], step == "global"
+        weights = self.weights**0.5 if is_global else self.weights
+        views = batches(lambda: self._view(step), BATCH[self.device.type])
 
-    def train_orientation(self, dataset: Dataset) -> StoredModel:
-        """Train the small network that tells whether a header contradicts the anatomy."""
-        network = OrientationNetwork().to(self.device)
-        self._fit(
-            "orientation network",
+        def losses() -> Iterator[Tensor]:
+            sizes = self.typical_sizes
+            return unet_losses(
+                network, next(views), self.outputs, weights, sizes, self.rng, is_global=is_global
+            )
+
+        self._optimise(f"{step} {name}", network, losses, steps, rate)
+
+    def fit_pose(self, steps: int, rate: float) -> StoredModel:
+        """Train the small network that tells how a body lies and how large it is."""
+        network, count = PoseNetwork().to(self.device), POSES_PER_VIEW * BATCH[self.device.type]
+        self._optimise(
+            "pose network",
             network,
-            lambda pool: steps.orientation_loss(network, pool, self.effort.batch, self.rng),
-            pools(dataset, self.device, self.rng, blur=GLOBAL_SPACING),
-            ORIENTATION_SHARE,
-            RATE,
+            lambda: pose_losses(network, next(self._placers), count, self.rng),
+            steps,
+            rate,
         )
-        return StoredModel("ct", "orientation", {}, {"graph": graph_of(network)})
+        graph = exported_graph(network, {"hu": torch.zeros(1, *[POSE_VOXELS] * 3)}, free_axes={"hu": [0]})
+        return StoredModel("ct", "pose", {}, {"graph": graph})
 
     def stored(self) -> StoredModel:
-        local = graph_of(self.local_network, organ=torch.zeros(1, dtype=torch.long))
-        metadata = {"organs": list(self.organs), "typical_sizes": self.typical_sizes.round(1).tolist()}
-        return StoredModel(
-            "ct", "network", metadata, {"global": graph_of(self.global_network), "local": local}
-        )
+        arrays: dict[str, np.ndarray] = {}
+        for step, network in self.networks.items():
+            samples = (render(self._view(step), self.outputs, self.rng) for _ in range(TYPICAL_VIEWS))
+            views = (network.biases.new_tensor(sample.hu) for sample in samples)
+            arrays |= {f"0.{step}.{name}": array for name, array in quantised(network, views).items()}
+        sizes = self.typical_sizes.round(1).tolist()
+        cascade = {"organs": list(self.organs), "outputs": list(self.outputs), "typical_sizes": sizes}
+        return StoredModel("ct", "network", {"organs": list(self.organs), "cascades": [cascade]}, arrays)
 
-    def _round(self, name: str, dataset: Dataset, rate: float) -> None:
-        batch = self.effort.batch
-        self._fit(
-            f"local network, {name} round",
-            self.local_network,
-            lambda pool: steps.local_loss(self.local_network, pool, self.typical_sizes, batch, self.rng),
-            pools(dataset, self.device, self.rng),
-            1,
-            rate,
-        )
-        self._fit(
-            f"global network, {name} round",
-            self.global_network,
-            lambda pool: steps.global_loss(self.global_network, pool, max(batch // 2, 2), self.rng),
-            pools(dataset, self.device, self.rng, blur=GLOBAL_SPACING),
-            GLOBAL_SHARE,
-            rate,
-        )
+    def _view(self, step: str) -> View:
+        placer = next(self._placers)
+        return placer.global_view(self.rng) if step == "global" else placer.local_view(self.rng)
 
-    def _fit(
-        self,
-        name: str,
-        network: nn.Module,
-        loss: Callable[[ScanPool], Tensor],
-        pool_of_each_step: Iterator[ScanPool],
-        share: float,
-        rate: float,
+    def _placer_of_each_step(self, dataset: Dataset) -> Iterator[Placer]:
+        placer = lru_cache(maxsize=1)(lambda scans: Placer(list(scans), self.outputs, self.attention))
+        return map(placer, pools(dataset, self.rng))
+
+    def _optimise(
+        self, name: str, network: nn.Module, losses: Callable[[], Iterable[Tensor]], steps: int, rate: float
     ) -> None:
-        count = max(round(share * self.effort.steps), 1)
-        schedule = resumable_schedule(name, network, count, self.checkpoints)
-        optimise(network, lambda: loss(next(pool_of_each_step)), schedule, rate=rate)
+        torch.set_flush_denormal(True)  # they slow a CPU severalfold
+        try:
+            optimise(network, losses, resumable_schedule(name, network, steps, self.checkpoints), rate=rate)
+        finally:
+            torch.set_flush_denormal(False)
 
 
-def graph_of(network: nn.Module, **further_inputs: Tensor) -> np.ndarray:
-    """An ONNX graph that takes ``hu`` (1, x, y, z) of any even size."""
-    inputs = {"hu": torch.zeros(1, 40, 36, 44), **further_inputs}
-    return exported_graph(network, inputs, free_axes={"hu": (1, 2, 3)})
-
-
-def _typical_sizes(dataset: Dataset) -> np.ndarray:
-    """The median box size of each organ, from the scans that hold it whole if there are any."""
-    references = [case.load().references for case in track(dataset.cases, "Measuring organs")]
+def _typical_sizes(scans: list[TrainingScan], outputs: tuple[str, ...]) -> np.ndarray:
+    """The median box size of each output, from the scans that hold it whole if there are any."""
     sizes = []
-    for organ in dataset.organs:
-        known = [(r[organ].box, r[organ].cut) for r in references if organ in r]
-        seen = [(box.size, cut) for box, cut in known if box is not None]
+    for number, name in enumerate(outputs):
+        seen = [scan for scan in scans if scan.present[number]]
         if not seen:
-            raise InputError(f"No training scan holds {organ}. Name the others with --organ.")
-        sizes.append(np.median([size for size, cut in seen if not cut] or [size for size, _ in seen], axis=0))
+            raise InputError(f"No training scan holds {name}. Name the others with --organ.")
+        whole = [scan for scan in seen if scan.whole[number]] or seen
+        sizes.append(np.median([scan.walls[number, 1] - scan.walls[number, 0] for scan in whole], axis=0))
     return np.array(sizes)

@@ -1,5 +1,6 @@
 """The scout network: one U-Net for both views, cut in two where the views exchange evidence."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch.nn import functional
 
 from organloc.scout.landmarks import NAMES
 from organloc.scout.network.canvas import BAND, ORGANS
+from organloc.training import layers
 
 LANDMARKS = max(map(len, NAMES.values()))  # the lateral view uses the first 13 maps
 WALLS = 2 * len(ORGANS)  # along each axis
@@ -26,27 +28,14 @@ class Logits(NamedTuple):
     presence: Tensor  # (n, organs)
 
 
-class Conv(nn.Module):
-    """Convolution, normalisation and ReLU. The kernel is kept as a matrix, as Muon needs it."""
-
-    def __init__(
-        self, inputs: int, outputs: int, size: tuple[int, int] = (3, 3), *, stride: int = 1, dilation: int = 1
-    ) -> None:
-        super().__init__()
-        self.size, self.stride, self.dilation = size, stride, dilation
-        reach = inputs * size[0] * size[1]
-        self.matrix = nn.Parameter(torch.randn(outputs, reach) / reach**0.5)
-        self.norm = nn.BatchNorm2d(outputs, momentum=0.02)
-
-    def forward(self, features: Tensor) -> Tensor:
-        kernel = self.matrix.view(len(self.matrix), *self.size, -1).permute(0, 3, 1, 2)
-        padding = [(side - 1) // 2 * self.dilation for side in self.size]
-        return self.norm(
-            functional.conv2d(features, kernel, None, self.stride, padding, self.dilation)
-        ).relu()
+Conv = partial(layers.Conv, size=(3, 3))
 
 
 class Residual(nn.Sequential):
+    def __init__(self, first: layers.Conv, second: layers.Conv) -> None:
+        super().__init__(first, second)
+        nn.init.constant_(second.log_gain, -1.0)  # so that a stack of them starts near the identity
+
     def forward(self, features: Tensor) -> Tensor:
         return features + super().forward(features)
 
@@ -75,13 +64,13 @@ def _local_sum(values: Tensor) -> Tensor:
 class Encoder(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.fine = nn.Sequential(Conv(4, FINE, (4, 4), stride=2), Conv(FINE, FINE))
+        self.fine = nn.Sequential(Conv(4, FINE, size=(4, 4), stride=2), Conv(FINE, FINE))
         self.middle = nn.Sequential(Conv(FINE, MIDDLE, stride=2), _block(MIDDLE))
         self.coarse = nn.Sequential(Conv(MIDDLE, COARSE, stride=2), _block(COARSE))
         self.deepest = nn.Sequential(Conv(COARSE, DEEPEST, stride=2), _block(DEEPEST, 2), _block(DEEPEST, 2))
-        self.raised = Conv(DEEPEST, COARSE, (1, 1))
+        self.raised = Conv(DEEPEST, COARSE, size=(1, 1))
         self.merged = Conv(COARSE, COARSE)
-        self.to_bands = Conv(COARSE, COARSE, (1, 1))
+        self.to_bands = Conv(COARSE, COARSE, size=(1, 1))
 
     def forward(self, image: Tensor, imaged: Tensor, lateral: Tensor) -> tuple[Tensor, ...]:
         """``image`` and ``imaged`` are (n, 1, rows, columns), 0 in padding; ``lateral`` is (n, 1, 1, 1)."""
@@ -102,13 +91,15 @@ class Decoder(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.along_z = nn.Sequential(
-            Conv(2 * COARSE, COARSE, (3, 1)),
-            Residual(Conv(COARSE, COARSE, (3, 1), dilation=2), Conv(COARSE, COARSE, (3, 1), dilation=4)),
+            Conv(2 * COARSE, COARSE, size=(3, 1)),
+            Residual(
+                Conv(COARSE, COARSE, size=(3, 1), dilation=2), Conv(COARSE, COARSE, size=(3, 1), dilation=4)
+            ),
         )
         self.coarse = _block(COARSE)
         self.presence = nn.Conv2d(COARSE, len(ORGANS), 1)
-        self.to_middle, self.middle = Conv(COARSE, MIDDLE, (1, 1)), _block(MIDDLE)
-        self.to_fine, self.fine = Conv(MIDDLE, 48, (1, 1)), Conv(FINE, 48, (1, 1))
+        self.to_middle, self.middle = Conv(COARSE, MIDDLE, size=(1, 1)), _block(MIDDLE)
+        self.to_fine, self.fine = Conv(MIDDLE, 48, size=(1, 1)), Conv(FINE, 48, size=(1, 1))
         self.last = Conv(48, 48)
         self.maps = nn.Conv2d(48, -(-sum(MAPS) // 8) * 8, 1)  # GPUs want a multiple of 8
         nn.init.constant_(self.maps.bias[: LANDMARKS + 2 * WALLS], -9.0)  # type: ignore[index]

@@ -80,7 +80,7 @@ def fit(
             real.add(as_samples([pair], outline_organs=not bodies))
         network.to(device)
 
-        def next_loss() -> Tensor:
+        def next_loss() -> list[Tensor]:
             for samples in next(deliveries):
                 simulated.add(samples)
             pools = [pool for pool in (simulated, real) if len(pool)]
@@ -88,7 +88,7 @@ def fit(
             batch = make_batch({key: torch.cat([each[key] for each in drawn]) for key in drawn[0]})
             with torch.autocast(device.type, torch.bfloat16, enabled=on_gpu):
                 logits = network(batch.image, batch.imaged, batch.alone)
-            return total_loss(logits, batch)
+            return [total_loss(logits, batch)]
 
         seconds = 60 * (MINUTES[device.type] if minutes is None else minutes)
         optimise(network, next_loss, _schedule(seconds), rate=LEARNING_RATE)

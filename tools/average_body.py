@@ -1,9 +1,10 @@
-"""The synthetic torso of the demo: the average of the training patients, warped onto one another.
+"""The synthetic body of the demo: the average of the training patients, warped onto one another.
 
-Rebuild it with ``python tools/average_torso.py $ORGANLOC_DATA/ct``.
+Rebuild it with ``python tools/average_body.py $ORGANLOC_DATA/ct``.
 """
 
 import sys
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,16 +14,21 @@ from scipy import ndimage
 from organloc.core.files import PathLike, written_whole
 from organloc.core.geometry import SIDES, Box
 from organloc.core.raster import Raster
+from organloc.core.structures import group, structure
+from organloc.ct.model import load_model
 from organloc.progress import show_progress, track
 from organloc.reading.example import EXAMPLE_PATH, FORMAT_VERSION
 from organloc.reading.intensities import AIR
+from organloc.training.ct.forest.walls import mean_layout
+from organloc.training.ct.measures import analysed
 from organloc.training.datasets import read_dataset
-from organloc.training.datasets.case import Case, Dataset
+from organloc.training.datasets.case import Case, Dataset, LabelledScan
 
 SPACING = (3.0, 3.0, 4.0)
-MARGIN = ((66, 50, 45), (66, 62, 30))  # mm round the organs: room for the body wall
-THICKEST_SLICE = 3.1  # mm; thicker ones blur the ribs
-FEWEST_ORGANS = 5
+MARGIN = ((50, 45, 45), (50, 35, 30))  # mm round the organs and the trunk's bones: room for the body wall
+THICKEST_SLICE = 3.3  # mm; thicker ones blur the ribs
+FEWEST_ORGANS = 12
+MOST_ALIKE = 14  # patients of one source
 WARP_REACH = 110.0  # mm over which a wall pulls the tissue round it along
 # Each round registers every patient to the average so far: grid spacing (mm), iterations.
 ROUNDS = ((9.0, 25), (6.0, 15), (4.0, 14))
@@ -35,6 +41,7 @@ FAT_BELOW, BONE_ABOVE, CLIPPED_BONE, METAL_ABOVE = -30, 150, 330, 800
 # What the registration sees: every class in a shade that sets it off from its neighbours.
 SHADES = (-60, 0, 35, 150)
 ORGAN_SHADES = {"lung": -90, "liver": 80, "spleen": 80, "gallbladder": 10, "stomach": 55, "heart": 70}
+ORGAN_SHADES |= {"brain": 70, "trachea": -90, "colon": 20, "small": 35, "iliopsoas": 50, "spinal": 20}
 OTHER_ORGAN_SHADE = 110
 
 
@@ -46,12 +53,16 @@ class _Patient:
     walls: np.ndarray  # (organs, 2, 3); NaN where unknown
 
 
-def average_torso(dataset: Dataset) -> tuple[Raster, np.ndarray]:
-    """The average of the finely sliced cases, in HU, and its label map."""
-    loaded = (_patient(case, dataset.organs) for case in track(dataset.cases, "Reading"))
-    patients = [patient for patient in loaded if patient]
-    walls = _mean_walls(np.array([patient.walls for patient in patients]))
-    box = Box.around(walls.reshape(-1, 3)).grown(MARGIN)
+def average_body(dataset: Dataset) -> tuple[Raster, np.ndarray]:
+    """The average of the finely sliced cases, in HU, and the label map of its default organs."""
+    patients, taken = [], Counter[str]()
+    for case in track(dataset.cases, "Reading"):
+        source = case.id.partition("-")[0]
+        if taken[source] < MOST_ALIKE and (patient := _patient(case, dataset.organs)):
+            patients.append(patient)
+            taken[source] += 1
+    walls = mean_layout(np.array([patient.walls for patient in patients]))
+    box = Box.around(walls[np.isfinite(walls).all(axis=(1, 2))].reshape(-1, 3)).grown(MARGIN)
     shades = np.array([*SHADES, *(_shade(organ) for organ in dataset.organs)], np.float32)
 
     # A warp holds, for each place in the average, the same place in one patient, less that place.
@@ -70,12 +81,14 @@ def average_torso(dataset: Dataset) -> tuple[Raster, np.ndarray]:
 
     grid = _empty(box, SPACING)
     hu, classes = _blend(patients, warps, grid, dataset.organs)
-    labels = np.maximum(classes - BONE, 0).astype(np.uint8)
-    near_body = ndimage.binary_dilation(_body(hu, labels), iterations=3)
+    near_body = ndimage.binary_dilation(_body(hu, classes > BONE), iterations=3)
+    labels = np.where(np.isin(classes - BONE, range(1, len(group("default")) + 1)), classes - BONE, 0).astype(
+        np.uint8
+    )
     return Raster(np.where(near_body, hu, AIR), grid.box), labels
 
 
-def save_torso(hu: Raster, labels: np.ndarray, path: PathLike) -> None:
+def save_body(hu: Raster, labels: np.ndarray, path: PathLike) -> None:
     """Store each voxel's level as the difference from its neighbour's, which compresses better."""
     levels = np.interp(hu.values, HU_LEVELS, np.arange(len(HU_LEVELS))).round().astype(np.uint8)
     with written_whole(path) as partial, partial.open("wb") as file:
@@ -90,6 +103,8 @@ def save_torso(hu: Raster, labels: np.ndarray, path: PathLike) -> None:
 
 
 def _shade(organ: str) -> int:
+    if "bones" in structure(organ).groups:
+        return SHADES[BONE]
     return ORGAN_SHADES.get(organ.partition("_")[0], OTHER_ORGAN_SHADE)
 
 
@@ -97,23 +112,39 @@ def _patient(case: Case, organs: tuple[str, ...]) -> _Patient | None:
     scan = case.load()
     walls = np.full((len(organs), 2, 3), np.nan)
     for name, reference in scan.references.items():
+        if structure(name).in_limb:  # they lie as they like
+            continue
         if reference.box and not reference.cut:
             walls[organs.index(name)] = reference.box.walls
         elif reference.box:  # only the wall that faces away from the cut is surely the organ's own
             is_cut = np.isin(SIDES, reference.cut)
             walls[organs.index(name)] = np.where(is_cut[::-1] & ~is_cut, reference.box.walls, np.nan)
-    if scan.hu.spacing.max() > THICKEST_SLICE or np.isfinite(walls).any(axis=(1, 2)).sum() < FEWEST_ORGANS:
+    if scan.hu.spacing[2] > THICKEST_SLICE or np.isfinite(walls).any(axis=(1, 2)).sum() < FEWEST_ORGANS:
         return None
 
-    hu = scan.hu.values
-    body = _body(hu, scan.labels)
+    hu, labels = scan.hu.values, _completed_labels(scan, organs)
+    body = _body(hu, labels)
     classes = np.select([~body, hu < FAT_BELOW, hu < BONE_ABOVE], [OUTSIDE, FAT, SOFT], BONE)
-    classes = np.where(scan.labels > 0, BONE + scan.labels, classes).astype(np.uint8)
+    classes = np.where(labels > 0, BONE + labels, classes).astype(np.uint8)
     hu = np.where(classes == FAT, np.maximum(hu, -130), hu)  # bowel gas is nowhere twice
     if case.hu_window:
-        hu = np.where(classes == BONE, CLIPPED_BONE, hu)
+        hu = np.where(np.isin(classes, _bone_classes(organs)) & (hu > BONE_ABOVE), CLIPPED_BONE, hu)
     hu = np.where(body, np.minimum(hu, METAL_ABOVE), AIR).astype(np.float32)
     return _Patient(Raster(hu, scan.hu.box), classes, bool(case.hu_window), walls)
+
+
+def _completed_labels(scan: LabelledScan, organs: tuple[str, ...]) -> np.ndarray:
+    """The bundled network fills in what is unlabelled, which would otherwise fade from the average."""
+    labels, missing = scan.labels.copy(), [name for name in organs if name not in scan.references]
+    for name, organ in analysed(load_model(), scan.hu, missing).organs.items():
+        if organ.confidence_map:
+            found = organ.confidence_map.resampled(scan.hu.box, scan.hu.shape).values > 0.5
+            labels[found & (labels == 0)] = organs.index(name) + 1
+    return labels
+
+
+def _bone_classes(organs: tuple[str, ...]) -> list[int]:
+    return [BONE, *(BONE + n for n, organ in enumerate(organs, 1) if "bones" in structure(organ).groups)]
 
 
 def _body(hu: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -122,15 +153,6 @@ def _body(hu: np.ndarray, labels: np.ndarray) -> np.ndarray:
     trunk = pieces == 1 + np.bincount(pieces.ravel())[1:].argmax()
     in_slice = ndimage.generate_binary_structure(2, 1)[..., None]
     return ndimage.binary_fill_holes(trunk | (labels > 0), in_slice)
-
-
-def _mean_walls(walls: np.ndarray) -> np.ndarray:
-    """Average (patients, organs, 2, 3), with gaps, after shifting each patient onto the rest."""
-    shifts = np.nanmean(walls, axis=(1, 2), keepdims=True)
-    for _ in range(50):
-        mean = np.nanmean(walls - shifts, axis=0)
-        shifts = np.nanmean(walls - mean, axis=(1, 2), keepdims=True)
-    return mean - Box.around(mean.reshape(-1, 3)).centre
 
 
 def _empty(box: Box, spacing: float | tuple[float, ...]) -> Raster:
@@ -150,7 +172,7 @@ def _warp_by_walls(grid: Raster, mean_walls: np.ndarray, walls: np.ndarray) -> l
         faces = np.repeat(mean_walls.mean(axis=1, keepdims=True), 2, axis=1)
         faces[..., axis] = mean_walls[..., axis]
         moves = (walls - mean_walls)[..., axis]
-        known = np.isfinite(moves)
+        known = np.isfinite(moves) & np.isfinite(faces).all(axis=-1)
         faces, moves = faces[known], moves[known]
 
         def covariance(points: np.ndarray, faces: np.ndarray = faces, axis: int = axis) -> np.ndarray:
@@ -207,12 +229,13 @@ def _blend(
         where = classes[seen].astype(int), seen
         # A clipped scan does not know lung or bone, and counts there mainly where no other scan reaches.
         trust = (
-            np.select([where[0] == BONE, np.isin(where[0], lungs)], [0.3, 0.02], 1.0) ** patient.is_clipped
+            np.select([np.isin(where[0], _bone_classes(organs)), np.isin(where[0], lungs)], [0.3, 0.02], 1.0)
+            ** patient.is_clipped
         )
         counts[where] += 1
         weights[where] += trust
         sums[where] += trust * np.where(np.isin(where[0], lungs) & (trust < 1), -800, hu[seen])
-    counts[BONE] *= 1.5  # thin bones overlap less often than the muscle round them
+    counts[_bone_classes(organs)] *= 1.5  # thin bones overlap less often than the muscle round them
     counts[OUTSIDE] += 2  # what only one or two patients show is left out
     shares = ndimage.gaussian_filter(counts.reshape(-1, *grid.shape), (0, 0.5, 0.5, 0.5))
     sums, weights = (
@@ -226,4 +249,4 @@ def _blend(
 
 if __name__ == "__main__":
     with show_progress():
-        save_torso(*average_torso(read_dataset(sys.argv[1]).split("train")), EXAMPLE_PATH)
+        save_body(*average_body(read_dataset(sys.argv[1]).split("train")), EXAMPLE_PATH)

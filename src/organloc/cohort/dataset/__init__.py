@@ -1,0 +1,1 @@
+"""From an index table to an nnU-Net data set of crops, and from its predictions back to the scans."""

@@ -1,0 +1,52 @@
+"""A crop-to-organ transform for TorchIO, which must be installed. ``apply_inverse_transform`` undoes it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torchio
+
+from organloc.core.files import PathLike
+from organloc.pipeline import crop
+
+
+class CropToOrgan(torchio.SpatialTransform):
+    """Cuts a subject's images to ``organs``, as found in the one named ``source``, or else its first scalar
+    one.
+
+    That image must still be in HU. ``margin``, ``method`` and ``model`` are as for ``organloc.crop``, and
+    ``options`` are those of any TorchIO transform. With no margin, the crop holds the organs as the subject's
+    label maps have them.
+    """
+
+    def __init__(
+        self,
+        organs: str | Iterable[str],
+        *,
+        source: str | None = None,
+        margin: float | None = None,
+        method: str | None = None,
+        model: PathLike | None = None,
+        **options: bool | float | list[str],
+    ) -> None:
+        super().__init__(**options)  # type: ignore[arg-type]
+        self.organs = (organs,) if isinstance(organs, str) else tuple(organs)
+        self.source = source
+        self.options: dict[str, Any] = {"margin": margin, "method": method, "model": model}
+
+    def apply_transform(self, subject: torchio.Subject) -> torchio.Subject:
+        image: Any = subject[self.source] if self.source else subject.get_images(intensity_only=True)[0]
+        labels = [
+            each
+            for each in self.get_images(subject)
+            if isinstance(each, torchio.LabelMap) and len(each.data) == 1
+        ]
+        block = crop(image, self.organs, companions=labels, **self.options).slices
+        ends: Any = [
+            n
+            for part, length in zip(block, image.spatial_shape, strict=True)
+            for n in (part.start, length - part.stop)
+        ]
+        return torchio.Crop(ends, include=self.include, exclude=self.exclude)(subject)
+
+    def add_transform_to_subject_history(self, subject: torchio.Subject) -> None:
+        """The plain crop that it made is there already, and TorchIO knows how to invert that."""
