@@ -17,6 +17,7 @@ import numpy as np
 from organloc.core.errors import Finding, InputError
 from organloc.core.files import PathLike
 from organloc.core.formats import is_address
+from organloc.core.limits import MOST_VOXELS_HELD
 from organloc.core.names import file_safe
 from organloc.core.protocols import Protocol, ProtocolSource, load_protocols, named_protocols
 from organloc.core.results import Result
@@ -31,8 +32,6 @@ from organloc.reading import VolumeSource, open_volume, read_volume
 if TYPE_CHECKING:
     from organloc.ct.audit import Audit
     from organloc.export.cropping import Crop
-
-MOST_VOXELS_HELD = 512 * 512 * 400  # a scan that is to be cropped stays in memory, so that it is read once
 
 
 @dataclass(frozen=True)

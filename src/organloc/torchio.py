@@ -4,12 +4,15 @@ from collections.abc import Iterable
 from typing import Any
 
 import torchio
+from torchio.transforms.augmentation import RandomTransform
 
 from organloc.core.files import PathLike
 from organloc.pipeline import crop
 
 
-class CropToOrgan(torchio.SpatialTransform):
+# Like a random transform, it leaves only the plain crop that it made in a history, and TorchIO can invert
+# that.
+class CropToOrgan(RandomTransform, torchio.SpatialTransform):
     """Cuts a subject's images to ``organs``, as found in the one named ``source``, or else its first scalar
     one.
 
@@ -47,6 +50,3 @@ class CropToOrgan(torchio.SpatialTransform):
             for n in (part.start, length - part.stop)
         ]
         return torchio.Crop(ends, include=self.include, exclude=self.exclude)(subject)
-
-    def add_transform_to_subject_history(self, subject: torchio.Subject) -> None:
-        """The plain crop that it made is there already, and TorchIO knows how to invert that."""

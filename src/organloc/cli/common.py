@@ -84,12 +84,12 @@ def print_findings(findings: Iterable[Finding]) -> None:
         note(f"note: {finding.message}")
 
 
-def processed(scan: Scan, options: Options) -> Outcome:
-    """Run the pipeline, and tell of its findings and files."""
+def processed(scan: Scan, options: Options, *, quiet: Sequence[str] = ()) -> Outcome:
+    """Run the pipeline, and tell of its files, and of its findings but for those with a ``quiet`` code."""
     from organloc.pipeline import process
 
     outcome = process(scan, options)
-    print_findings(outcome.findings)
+    print_findings(finding for finding in outcome.findings if finding.code not in quiet)
     if outcome.exported:
         note(f"wrote {len(outcome.exported)} files to {options.folder}")
     return outcome

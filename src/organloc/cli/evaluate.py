@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
+from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -9,6 +11,7 @@ import typer
 from organloc.cli import common
 from organloc.cli.scout import DatasetsArgument
 from organloc.cli.train_ct import DatasetArgument, OrgansOption
+from organloc.core.errors import InputError
 from organloc.progress import show_progress
 
 
@@ -65,22 +68,32 @@ def evaluate_scout(
     unseen_style: Annotated[
         bool, typer.Option("--unseen-style", help="Simulate image processing that training never sees.")
     ] = False,
+    recalibrate: Annotated[
+        Path | None,
+        typer.Option(metavar="MODEL", help="Also write the model with margins from these scouts."),
+    ] = None,
     as_json: common.JsonOption = False,
+    overwrite: common.OverwriteOption = False,
 ) -> None:
-    """Measure landmarks, boxes and plans against labelled scouts.
+    """Measure landmarks, boxes and plans against labelled scouts, or against the CT of their studies.
 
-    Of a CT data set it takes the validation patients, and simulates scouts from them. --folds trains a
-    model for each fold, which takes some minutes.
+    A folder of DICOM studies needs no marking. Of a CT data set it takes the validation patients, and
+    simulates scouts from them. --folds trains a model for each fold, which takes some minutes.
 
     \b
+      organloc evaluate scout studies/ --recalibrate ours.npz
       organloc evaluate scout data/ct
       organloc evaluate scout data/ct --folds 4
     """
-    if folds is not None and (model is not None or method == "network"):
+    if folds is not None and (model or recalibrate or method == "network"):
         raise typer.BadParameter(
             "it trains aam models of its own, so it takes no other.", param_hint="--folds"
         )
 
+    if recalibrate:
+        common.check_model_output(recalibrate, "scout", overwrite)
+
+    from organloc.cohort.studies import study_pairs
     from organloc.scout.model import load_model
     from organloc.training.overlap import familiar_patients
     from organloc.training.scout.data import ScoutData
@@ -92,8 +105,13 @@ def evaluate_scout(
     with show_progress():
         if folds is None:
             loaded = load_model(method, model)
-            data = ScoutData.read(*datasets, split="validation")
-            evaluation = evaluate(loaded, data.test_pairs(style=style))
+            data = ScoutData.read(
+                *datasets, split="validation", studies=partial(study_pairs, organs=loaded.organs)
+            )
+            pairs = data.test_pairs(style=style)
+            evaluation = evaluate(loaded, pairs)
+            if recalibrate:
+                _recalibrate(loaded, pairs, recalibrate)
             familiar = familiar_patients(loaded.stored, data.scans)
         else:
             from organloc.training.scout.cross_validation import cross_validate
@@ -102,7 +120,19 @@ def evaluate_scout(
             evaluation = cross_validate(data, folds=folds, style=style)
     if data.bodies:
         common.note("note: Scouts simulated from CT have model-labelled references.")
+    if any(pair.boxes for pair in data.marked):
+        common.note("note: The references are the organs that organloc found in each CT, in another breath.")
     _print(evaluation.to_dict(), evaluation.tables(), familiar, as_json=as_json)
+
+
+def _recalibrate(model: Any, pairs: list[Any], path: Path) -> None:
+    from organloc.training.scout.calibration import FEWEST_BOXES, calibrated
+
+    stored = calibrated(model.stored, pairs)
+    if stored.metadata["margins"] == model.stored.metadata.get("margins", {}):
+        raise InputError(f"New margins need {FEWEST_BOXES} studies or more that show the same organ whole.")
+    stored.save(path)
+    common.note(f"wrote {path}. The figures below are those of the margins before.")
 
 
 def _print(figures: dict[str, Any], tables: Iterable[Any], familiar: int, *, as_json: bool) -> None:

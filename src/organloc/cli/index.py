@@ -157,8 +157,6 @@ def _print_audit(audit: dict[str, Any]) -> None:
         excess = (
             "" if None in (above, below) else f"; median excess {above:.0f} mm above and {below:.0f} below"
         )
-        common.note(
-            f"{row['protocol']}: {row['scans']:,} acquisitions, {row['cut_short']:,} cut short{excess}."
-        )
+        common.note(f"{row['protocol']}: {row['cut_short']:,} of {row['scans']:,} cut short{excess}.")
     for reason, count in audit["left_out"].items():
         common.note(f"left out of the audit, {count:,}: {reason}")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from organloc.cli import common
+from organloc.core.structures import VERTEBRA_NAMES, structure
 
 if TYPE_CHECKING:
     from organloc.scout.result import ScoutResult
@@ -15,7 +17,10 @@ if TYPE_CHECKING:
 
 DatasetsArgument = Annotated[
     list[Path],
-    typer.Argument(metavar="DATASET...", help="Labelled CT scans, or scouts with .mrk.json landmarks."),
+    typer.Argument(
+        metavar="DATASET...",
+        help="Labelled CT scans, or scouts with .mrk.json landmarks; to evaluate, also DICOM studies.",
+    ),
 ]
 
 
@@ -41,7 +46,7 @@ def scout(
     ] = None,
     overwrite: common.OverwriteOption = False,
 ) -> None:
-    """Find the lungs and heart in scouts, and plan scans from them.
+    """Find organs and vertebrae in scouts, and plan scans from them.
 
     \b
       organloc scout ap.dcm lateral.dcm -o results
@@ -57,7 +62,7 @@ def scout(
     options = Options(
         method=method, model=model, protocols=protocols, folder=output, exports=kinds, overwrite=overwrite
     )
-    result = common.processed(Scan(paths, "scout"), options).result
+    result = common.processed(Scan(paths, "scout"), options, quiet=() if as_json else ("no_plan",)).result
     if as_json:
         common.print_json(result.to_dict())
     else:
@@ -65,17 +70,24 @@ def scout(
 
 
 def print_scout_result(result: ScoutResult) -> None:
-    common.print_organs(result)
+    from organloc.scout.planning import off_centre_text
+
+    shown = {name: organ for name, organ in result.items() if name not in VERTEBRA_NAMES}
+    common.print_organs(replace(result, organs=shown))
     typer.echo()
-    rows = []
+    if levels := [structure(name).level for name in result if name not in shown and result[name].box]:
+        typer.echo(f"Vertebrae: {levels[0]} to {levels[-1]}")
+    if offset := off_centre_text(result.off_centre):
+        typer.echo(f"The body's middle is {offset} the centre of rotation.\n")
+    rows, reasons = [], [finding.message for finding in result.findings if finding.code == "no_plan"]
     for name, plan in result.plans.items():
         box = plan and plan.box
         rows.append(
-            [name, f"{box.min[2]:7.1f} to {box.max[2]:7.1f}", f"{box.size[2]:.0f}"]
+            [name, f"{box.min[2]:7.1f} to {box.max[2]:7.1f}", f"{box.size[2]:.0f}", ""]
             if box
-            else [name, "none", ""]
+            else [name, "none", "", reasons.pop(0).partition(": ")[2]]
         )
-    common.print_table(["plan", "z (LPS, mm)", "length"], rows)
+    common.print_table(["plan", "z (LPS, mm)", "length", ""], rows)
     typer.echo()
     counts = [
         [view, sum(not mark.inferred for mark in marks), sum(mark.inferred for mark in marks)]

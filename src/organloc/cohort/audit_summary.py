@@ -97,12 +97,11 @@ def _range_figures(rows: Sequence[Cells]) -> Cells:
 
 
 def _dose_figures(rows: Sequence[Cells]) -> Cells:
-    whole = [row for row in rows if not row["size_truncated"]]
     return (
-        _quartiles("diameter_mm", [row["water_equivalent_diameter"] for row in whole])
-        | _quartiles("ssde_mgy", [row["ssde"] for row in whole])
+        _quartiles("diameter_mm", [row["water_equivalent_diameter"] for row in rows])
+        | _quartiles("ssde_mgy", [row["ssde"] for row in rows])
         | _quartiles("excess_dlp_mgy_cm", [row["excess_dlp"] for row in rows])
-        | {"size_truncated": len(rows) - len(whole)}
+        | {"size_truncated": sum(bool(row["size_truncated"]) for row in rows)}
     )
 
 

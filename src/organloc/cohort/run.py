@@ -71,15 +71,14 @@ def index(
     written, and a later call goes on from where this one stopped. A scan that cannot be read has its
     ``error`` in its row. ``index_summary`` gives the table's counts.
 
-    - ``method``, ``model`` and ``scout_model`` choose the models; ``organs`` get columns beside the default
-    ones. - ``protocol`` audits by one, or chooses among several, or with "auto" all; ``protocols`` is a file
-    of more. - ``crop``, with its ``margin``, and ``export`` write files for each scan under ``outputs``. -
-    ``report`` names the review page. ``overwrite`` allows files to be replaced that are not ours or were
-    edited. - ``workers`` is how many scans are read at once, or ``scheduler`` the address of a Dask cluster.
-    ``timeout``
-      is the seconds that one may take, and ``retry`` tries those again that failed.
-    - For a server: ``since``, ``until`` and ``studies`` narrow the search, ``push`` stores the DICOM exports
-      there, and ``requests`` is how many may be in flight.
+    - ``method``, ``model`` and ``scout_model`` choose the models. ``organs`` get columns beside the 11.
+    - ``protocol`` audits by one, or chooses among several, or with "auto" all. ``protocols`` names more.
+    - ``crop``, with its ``margin``, and ``export`` write files for each scan under ``outputs``.
+    - ``report`` names the review page. ``overwrite`` replaces files that are not ours, or were edited.
+    - ``workers`` is how many scans are read at once, or ``scheduler`` the address of a Dask cluster.
+    - ``timeout`` is the seconds that a scan may take. ``retry`` tries those again that failed.
+    - For a server, ``since``, ``until`` and ``studies`` narrow the search, ``push`` stores the DICOM
+      exports there, and ``requests`` is how many may be in flight.
     """
     root, discovery_in = _source(folder, since, until, studies, push=push)
     table_path, report_path = (None if path is None else Path(path) for path in (output, report))

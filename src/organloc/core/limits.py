@@ -10,6 +10,7 @@ MAX_SLICE_PIXELS = 4096 * 4096
 MAX_FILES = 200_000  # in one folder tree or zip that is read as a scan
 MAX_UNPACKED_BYTES = 16 * 2**30  # of one zip
 MAX_HEADER_BYTES = 64 * 2**20  # of one DICOM file, before its pixels
+MOST_VOXELS_HELD = 512 * 512 * 400  # a scan that is needed more than once stays in memory, up to this size
 
 
 def check_shape(shape: Sequence[int], name: object) -> None:

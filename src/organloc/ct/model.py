@@ -35,6 +35,10 @@ class Calibration:
     knows_bodies: bool = False  # its scans are of people, whom the check of the body recognises
     patients: int | None = None
 
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Calibration:
+        return cls(*(stored[key] for key in CALIBRATION_KEYS[: len(stored)]))
+
     def to_dict(self) -> dict[str, Any]:
         return {
             key: deepcopy(getattr(self, each.name))
@@ -88,8 +92,7 @@ class CtModel(Model):
 
     @cached_property
     def calibration(self) -> Calibration:
-        stored = self.stored.metadata["calibration"]
-        return Calibration(*(stored[key] for key in CALIBRATION_KEYS[: len(stored)]))
+        return Calibration.from_dict(self.stored.metadata["calibration"])
 
 
 load_model = CtModel.load

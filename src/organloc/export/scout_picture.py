@@ -1,18 +1,19 @@
 """A picture of the scouts, true to scale and level in z, with what was found in them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle, pairwise
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from organloc.core.scout import ACROSS_AXIS, Scout, View
-from organloc.core.structures import structure
+from organloc.core.structures import VERTEBRA_NAMES, structure
 from organloc.export import drawing
 from organloc.export.drawing import Colour
-from organloc.scout.boxes import imaged_extent, inside, shadow_of_box
+from organloc.scout.boxes import imaged_extent, inside, rectangle, shadow_of_box
 from organloc.scout.localizer import VIEW_NAMES
+from organloc.scout.planning import off_centre_text
 from organloc.scout.result import ScoutResult
 
 PIXEL = 0.75  # mm, unless that would make a panel larger than ...
@@ -21,6 +22,7 @@ OVERSAMPLING = 2  # lines are drawn larger, then reduced, which smooths them
 FOUND: Colour = (255, 235, 90)
 INFERRED: Colour = (255, 150, 40)
 PLAN_COLOURS: tuple[Colour, ...] = ((80, 230, 140), (255, 160, 230), (90, 225, 225), (200, 170, 255))
+MIDDLE: Colour = (255, 255, 255)
 DASH = 6.0  # mm
 HAZE = 30.0  # mm: brightness that varies more slowly than this is subdued, so that thick parts show detail
 HAZE_REMOVED = 0.55
@@ -51,7 +53,7 @@ def draw_scouts(result: ScoutResult) -> Image.Image:
         for extent in extents.values():
             extent[:, 1] = ends.min(), ends.max()
     pixel = max(PIXEL, *(np.ptp(extent, axis=0).max() / LARGEST_PANEL for extent in extents.values()))
-    colours = dict(zip(result.plans, cycle(PLAN_COLOURS)))
+    colours = dict(zip((name for name, plan in result.plans.items() if plan), cycle(PLAN_COLOURS)))
     panels = [
         (
             f"{VIEW_NAMES[view]}, z from {field[0, 1]:.0f} to {field[1, 1]:.0f} mm",
@@ -59,16 +61,21 @@ def draw_scouts(result: ScoutResult) -> Image.Image:
         )
         for view, field in fields.items()
     ]
-    legend = drawing.organ_legend(result)
+    organs = {
+        name: organ for name, organ in result.organs.items() if organ.box and name not in VERTEBRA_NAMES
+    }
+    legend = drawing.organ_legend(replace(result, organs=organs))
+    if offset := off_centre_text(result.off_centre):
+        legend.append((f"the body's middle: {offset} the centre of rotation (grey)", MIDDLE))
     if any(result.landmarks.values()):
         legend += [("landmark found (dot)", FOUND), ("inferred (ring)", INFERRED)]
     for name, plan in result.plans.items():
-        if plan is None:
-            legend.append((f"no {name} plan", drawing.FAINT_TEXT))
-        else:
+        if plan is not None:
             legend.append(
                 (f"{name} plan, z from {plan.box.min[2]:.0f} to {plan.box.max[2]:.0f}", colours[name])
             )
+    if not any(result.plans.values()):
+        legend.append(("no plan", drawing.FAINT_TEXT))
     return drawing.compose(panels, legend)
 
 
@@ -91,26 +98,36 @@ def _draw_view(
         points = (panel.at(positions) * OVERSAMPLING).ravel().tolist()
         draw.line(points, (*colour, opacity), round(width * OVERSAMPLING), joint="curve")
 
+    captions = []
+    centre, offset = result.scouts[view].centre, result.off_centre[ACROSS_AXIS[view]]
+    if np.isfinite(offset):
+        for across, colour in ((centre, drawing.FAINT_TEXT), (centre + offset, MIDDLE)):
+            for dash in _dashes(np.column_stack([[across] * 2, field[:, 1]])):
+                line(dash, colour, 1)
+
     for name, outline in result.outlines[view].items():
         colour, box = structure(name).rgb, result[name].box
+        if level := structure(name).level:
+            captions.append((panel.at(outline.mean(axis=0)), level, drawing.TEXT, "mm"))
+            continue
         if box is not None:
-            line(_rectangle(shadow_of_box(box, view, result.scouts)), colour, 1, 190)
+            line(rectangle(shadow_of_box(box, view, result.scouts)), colour, 1, 190)
         line(np.vstack([outline, outline[:1]]), colour, 2)
 
-    captions = []
     for name, plan in result.plans.items():
         if plan is not None:
             shadow = shadow_of_box(plan.box, view, result.scouts)
             shadow = np.where(np.isnan(shadow), field, shadow)
-            for dash in _dashes(_rectangle(shadow)):
+            for dash in _dashes(rectangle(shadow)):
                 line(dash, plan_colours[name], 2)
             corner = panel.at(np.clip((shadow[0, 0], shadow[1, 1]), *panel.extent))
-            captions.append((corner + 4, name, plan_colours[name], "la"))
+            captions.append(
+                (np.add(corner, (4, 4 + 14 * list(plan_colours).index(name))), name, plan_colours[name], "la")
+            )
 
     marks = [mark for mark in result.landmarks[view] if inside(np.array(mark.position), field)]
     for mark in marks:
-        centre, radius = panel.at(np.array(mark.position)), 4 * OVERSAMPLING
-        spot = (centre * OVERSAMPLING).tolist()
+        spot, radius = (panel.at(np.array(mark.position)) * OVERSAMPLING).tolist(), 4 * OVERSAMPLING
         if mark.inferred:
             draw.circle(spot, radius, None, INFERRED, round(1.5 * OVERSAMPLING))
         else:
@@ -133,16 +150,12 @@ def _radiograph(scout: Scout, panel: _Panel, field: np.ndarray) -> Image.Image:
     (left, bottom), (right, top) = np.round(scout.pixel_of(field) + 0.5).astype(int)
     grey = drawing.grey_image(scout.values[top:bottom, left:right], low, max(high, low + 1e-6)).convert("L")
     grey = grey.resize(_Panel(field, panel.pixel).size, Image.Resampling.BICUBIC)
-    haze = np.asarray(grey.filter(ImageFilter.GaussianBlur(HAZE / panel.pixel)), np.float32)
+    haze = np.asarray(grey.filter(ImageFilter.GaussianBlur(float(HAZE / panel.pixel))), np.float32)
     clearer = np.asarray(grey) - HAZE_REMOVED * haze
     low, high = np.percentile(clearer, (2, 99.8))
     image = Image.new("RGB", panel.size)
     image.paste(drawing.grey_image(clearer, low, max(high, low + 1)), (0, round(panel.at(field)[1, 1])))
     return image
-
-
-def _rectangle(extent: np.ndarray) -> np.ndarray:
-    return np.column_stack([extent[[0, 1, 1, 0, 0], 0], extent[[0, 0, 1, 1, 0], 1]])
 
 
 def _dashes(path: np.ndarray) -> Iterator[np.ndarray]:

@@ -4,12 +4,14 @@ missing slices.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from organloc.core.geometry import Box, VoxelGrid, missing_lengths
+from organloc.core.limits import MOST_VOXELS_HELD
 from organloc.core.slabs import Batches, Jobs, Slabs, for_each_slab, slices_per_slab
 from organloc.core.volume import Volume
 
@@ -29,7 +31,8 @@ def may_be_padded(image: np.ndarray) -> bool:
     for planes in (image, image[::-1], image.swapaxes(0, 1), image.swapaxes(0, 1)[::-1]):
         count = next((n for n, plane in enumerate(planes) if np.ptp(plane)), 0)
         # The first plane that is not blank may be partly so.
-        if count and _tissue(planes[min(count + 1, len(planes) - 1)], planes[0, 0, 0]) > TOUCHING_SHARE:
+        outer, inner = (_tissue(planes[min(count + n, len(planes) - 1)], planes[0, 0, 0]) for n in (1, 6))
+        if count and outer > max(TOUCHING_SHARE, CUT_RATIO * inner):
             return True
     return False
 
@@ -42,6 +45,8 @@ def _tissue(plane: np.ndarray, blank: float) -> float:
 def unpadded(volume: Volume) -> Volume:
     """``volume`` without the planes of one value, or of NaN, that pad it. Those within it become a gap."""
     along_z = int(np.argmax(np.abs(volume.grid.affine[2, :3]) / volume.grid.spacing))
+    if math.prod(volume.grid.shape) <= MOST_VOXELS_HELD:  # each plane below would be another reading
+        volume.load()
     slabs, grid = volume.nearest_slabs(), volume.grid
     ranges = _ranges(slabs, grid.shape, along_z)
     kept = []

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from organloc.core.geometry import OUTWARD, SIDES, Box
 from organloc.core.scout import ACROSS_AXIS, Scout, View
@@ -28,6 +29,16 @@ def imaged_extent(scout: Scout) -> np.ndarray:
 def inside(positions: np.ndarray, extent: np.ndarray) -> np.ndarray:
     """Which of ``positions`` (..., 2) lie in ``extent`` (2, 2). NaN does not."""
     return ((positions >= extent[0]) & (positions <= extent[1])).all(axis=-1)
+
+
+def rectangle(extent: np.ndarray) -> np.ndarray:
+    """The closed path (5, 2) round a (2, 2) extent."""
+    return np.column_stack([extent[[0, 1, 1, 0, 0], 0], extent[[0, 0, 1, 1, 0], 1]])
+
+
+def turned_walls(margins: np.ndarray, flipped: ArrayLike) -> np.ndarray:
+    """``margins`` (2, 3) of the patient's sides, for a header whose ``flipped`` axes run the other way."""
+    return np.where(flipped, margins[::-1], margins)
 
 
 def seen_part(shadow: np.ndarray, field: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

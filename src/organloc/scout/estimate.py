@@ -1,12 +1,14 @@
 """What a scout method hands to the localizer, which makes boxes, statuses and plans alike for both."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 
 from organloc.core.scout import Scout, View
+
+PRESENT = 0.5  # the confidence from which an organ counts as shown
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,11 +20,15 @@ class ViewEstimate:
     outlines: dict[str, np.ndarray]  # per organ with any trace in this view, a closed polygon (n, 2)
     extents: dict[str, np.ndarray]  # for the same organs, (2, 2): the low position, then the high one
     confidence: dict[str, float]  # for the same organs, the probability that the view shows some of it
+    # For the same organs, if the method can tell: (2, 2) mm that each wall of the extent may well be off by
+    spreads: dict[str, np.ndarray] = field(default_factory=dict)
+    # If the method can tell: the log odds that the view is flipped from side to side, and upside down
+    flips: tuple[float, ...] = ()
 
 
 class ScoutMethod(Protocol):
     """Built from a ``StoredModel``."""
 
     def estimate(self, scouts: Mapping[View, Scout]) -> dict[View, ViewEstimate]:
-        """Analyse one view or both. A view with no trace of any organ is left out."""
+        """Analyse one view or both. A view with no trace of any organ may be left out."""
         ...

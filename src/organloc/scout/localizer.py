@@ -15,19 +15,19 @@ from organloc.core.protocols import ProtocolSource
 from organloc.core.results import OrganResult
 from organloc.core.scout import ACROSS_AXIS, Scout, View
 from organloc.core.source import IN_MEMORY, Source
+from organloc.core.structures import partner
 from organloc.dicom.series import Series
 from organloc.reading.dicom_scouts import ScoutSet, read_scouts
-from organloc.scout.boxes import box_from_shadows, imaged_extent, inside, seen_part, views_key
-from organloc.scout.estimate import ViewEstimate
+from organloc.scout.boxes import box_from_shadows, imaged_extent, inside, seen_part, turned_walls, views_key
+from organloc.scout.estimate import PRESENT, ViewEstimate
 from organloc.scout.landmarks import LUNGS, NAMES, SCOUT_ORGANS
 from organloc.scout.model import ScoutModel, load_model
+from organloc.scout.orientation import AS_IN_THE_HEADER, Orientation, find_orientation, shows_a_body
 from organloc.scout.planning import plan_scans
 from organloc.scout.result import Landmark, ScoutResult
 from organloc.threads import serial_blas
 
 LARGEST_FIELD = np.array([1200.0, 3000.0])  # mm across and along the table: far beyond any scanner's
-PRESENT = 0.5  # the confidence from which an organ counts as shown
-UNCALIBRATED_MARGIN = 20.0  # mm, for a model that had too few held-out patients to measure its own
 DISAGREEMENT = (60.0, 30.0)  # mm between the views, at a lung's lower and upper end: more than a breath
 UNRELATED = 100.0  # mm: views that disagree by more share no z axis, and the clearer one, AP, counts alone
 VIEW_NAMES: dict[View, str] = {"ap": "AP", "lateral": "lateral"}
@@ -44,7 +44,7 @@ def locate_scout(
     model: PathLike | None = None,
     protocols: ProtocolSource = None,
 ) -> ScoutResult:
-    """Find the lungs and heart in an AP scout, a lateral one or both, and plan scans from them.
+    """Find organs and vertebrae in an AP scout, a lateral one or both, and plan scans from them.
 
     ``source`` is DICOM files or folders, or scouts in memory. ``method`` is "network" or "aam";
     ``model`` is a file from ``organloc train scout``; ``protocols`` is a TOML file of further protocols.
@@ -68,7 +68,15 @@ def analyse(
     model: ScoutModel, scouts: Mapping[View, Scout], *, protocols: ProtocolSource = None
 ) -> ScoutResult:
     """``locate_scout`` for a model and scouts that are in memory."""
-    return result_of(model.method.estimate(scouts), model, scouts, protocols=protocols)
+    judge = load_model().method
+    orientation, estimates = find_orientation(judge, scouts)
+    if model.method is not judge:
+        upright = orientation.upright(scouts)
+        if model.knows_bodies:
+            upright = {view: scout for view, scout in upright.items() if shows_a_body(estimates[view])}
+        estimates = model.method.estimate(upright) if upright else {}
+    estimates = {view: orientation.restored(each, scouts[view]) for view, each in estimates.items()}
+    return result_of(estimates, model, scouts, protocols=protocols, orientation=orientation)
 
 
 def result_of(
@@ -77,6 +85,7 @@ def result_of(
     scouts: Mapping[View, Scout],
     *,
     protocols: ProtocolSource = None,
+    orientation: Orientation = AS_IN_THE_HEADER,
 ) -> ScoutResult:
     """Make statuses, boxes and plans from a method's opinion of each view."""
     fields = {view: imaged_extent(scout) for view, scout in scouts.items()}
@@ -85,16 +94,22 @@ def result_of(
     if disagreement > UNRELATED:
         estimates, shadows = {"ap": estimates["ap"]}, {"ap": shadows["ap"]}
     stretch = (0, 0, disagreement / 2 * (len(shadows) > 1))
-    organs = {}
+    organs, spreads = {}, {}
     for organ in model.organs:
         seen = {view: by_organ[organ] for view, by_organ in shadows.items() if organ in by_organ}
         confidence = float(max((each.confidence.get(organ, 0) for each in estimates.values()), default=0))
         if seen:
             box, cut = box_from_shadows(seen, scouts, fields)
-            margins = model.margins.get(views_key(seen), {}).get(organ, UNCALIBRATED_MARGIN)
+            spreads[organ] = spread = _joint_spreads(
+                {view: estimates[view].spreads.get(organ) for view in seen}
+            )
+            margins = turned_walls(model.margins_of(organ, views_key(seen), spread), orientation.axes)
+            confidence *= model.chance_of_fit(box, spread)
+            if orientation.sides_are_doubtful and partner(organ):
+                confidence = PRESENT
             organs[organ] = OrganResult(
                 "truncated" if cut else "complete",
-                confidence,
+                max(confidence, PRESENT),
                 box,
                 box.grown(margins).grown(stretch),
                 cut,
@@ -109,11 +124,12 @@ def result_of(
         if not shadows[view].keys().isdisjoint(SCOUT_ORGANS):
             landmarks[view] = _landmarks(estimate, scouts[view], fields[view])
 
-    plans, plan_findings = plan_scans(organs, scouts, protocols=protocols)
+    plans, plan_findings = plan_scans(organs, scouts, protocols=protocols, flipped=orientation.axes)
     return ScoutResult(
         organs=organs,
         findings=(
             *_view_findings([view for view in shadows if shadows[view]], len(scouts), disagreement),
+            *orientation.findings,
             *plan_findings,
         ),
         source=Source(
@@ -124,6 +140,7 @@ def result_of(
         landmarks=landmarks,
         outlines=outlines,
         plans=plans,
+        spreads=spreads,
     )
 
 
@@ -173,6 +190,17 @@ def _shadows(estimate: ViewEstimate, field: np.ndarray) -> dict[str, np.ndarray]
     }
 
 
+def _joint_spreads(by_view: Mapping[View, np.ndarray | None]) -> np.ndarray:
+    """(2, 3) mm; NaN where no view tells."""
+    spreads, ends = np.full((2, 3), np.nan), []
+    for view, own in by_view.items():
+        if own is not None:
+            spreads[:, ACROSS_AXIS[view]] = own[:, 0]
+            ends.append(own[:, 1])
+    spreads[:, 2] = np.mean(ends or np.nan, axis=0 if ends else None)
+    return spreads
+
+
 def _landmarks(estimate: ViewEstimate, scout: Scout, field: np.ndarray) -> tuple[Landmark, ...]:
     positions = estimate.landmarks
     pixels = scout.pixel_of(positions) @ scout.to_file_pixel[:, :2].T + scout.to_file_pixel[:, 2]
@@ -196,7 +224,7 @@ def _view_findings(useful: list[View], given: int, disagreement: float) -> list[
     """Say where the two views did not both bear on the result."""
     findings = []
     if not useful:
-        findings.append(Finding("no_organs", "No lungs or heart were found in these scouts."))
+        findings.append(Finding("no_organs", "No organ was found in these scouts."))
     if disagreement:
         remedy = (
             "safe boxes and plans are longer by as much" if len(useful) > 1 else "the AP view alone counts"

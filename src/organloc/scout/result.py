@@ -8,7 +8,7 @@ import numpy as np
 from organloc.core.names import fingerprint
 from organloc.core.results import OrganResults
 from organloc.core.scout import ACROSS_AXIS, Scout, View
-from organloc.scout.planning import Plan
+from organloc.scout.planning import Plan, off_centre, rounded
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,12 @@ class ScoutResult(OrganResults):
     landmarks: dict[View, tuple[Landmark, ...]] = field(repr=False)
     outlines: dict[View, dict[str, np.ndarray]] = field(repr=False)  # closed polygons of (across, z)
     plans: dict[str, Plan | None]
+    spreads: dict[str, np.ndarray] = field(default_factory=dict, repr=False)  # (2, 3) mm; NaN where unknown
+
+    @property
+    def off_centre(self) -> tuple[float, float]:
+        """Millimetres from the centre of rotation to the middle of the body, in x and y; NaN if unknown."""
+        return off_centre(self.organs, self.scouts)
 
     @property
     def fingerprint(self) -> str:
@@ -59,5 +65,6 @@ class ScoutResult(OrganResults):
                 view: {organ: outline.astype(float).round(1).tolist() for organ, outline in outlines.items()}
                 for view, outlines in self.outlines.items()
             },
+            "off_centre": [rounded(mm) for mm in self.off_centre],
             "plans": {name: plan and plan.to_dict() for name, plan in self.plans.items()},
         }

@@ -3,13 +3,15 @@
 import copy
 import io
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import onnx
 import torch
 from onnx import helper, numpy_helper
 from torch import Tensor, nn
+
+from organloc.training.layers import Conv
 
 SMALLEST_HALVED = 256  # weights; fewer are not worth the rounding
 
@@ -18,10 +20,13 @@ def exported_graph(
     network: nn.Module, inputs: Mapping[str, Tensor], *, free_axes: Mapping[str, Iterable[int]]
 ) -> np.ndarray:
     """The bytes of a graph that takes the like of ``inputs``, of any size along their ``free_axes``."""
-    file = io.BytesIO()
+    network, file = copy.deepcopy(network).cpu(), io.BytesIO()
+    for name, layer in list(network.named_modules()):
+        if isinstance(layer, Conv):
+            network.set_submodule(name, layer.frozen())
     with warnings.catch_warnings(action="ignore"):  # tracing warns of every use of a shape
         torch.onnx.export(
-            copy.deepcopy(network).cpu().eval(),
+            network.eval(),
             tuple(inputs.values()),
             file,  # type: ignore[arg-type]
             input_names=list(inputs),
@@ -32,6 +37,20 @@ def exported_graph(
     model = onnx.load_from_string(file.getvalue())
     _halve_weights(model.graph)
     return np.frombuffer(model.SerializeToString(), np.uint8)
+
+
+def convolutions(graph: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
+    """The kernel and the bias of each convolution of an exported graph, in the order in which they run."""
+    model = onnx.load_from_string(graph.tobytes())
+    values = {
+        each.name.removesuffix(".half"): numpy_helper.to_array(each) for each in model.graph.initializer
+    }
+    for node in model.graph.node:
+        if node.op_type == "Identity" and node.input[0] in values:  # equal weights are stored once
+            values[node.output[0]] = values[node.input[0]]
+        if node.op_type == "Conv":
+            kernel, bias = (torch.tensor(values[name], dtype=torch.float32) for name in node.input[1:])
+            yield kernel, bias
 
 
 def _halve_weights(graph: onnx.GraphProto) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +27,7 @@ class Conv(nn.Module):
     ) -> None:
         super().__init__()
         self.size, self.stride, self.dilation = tuple(size), stride, dilation
+        self.padding = [(side - 1) // 2 * dilation for side in size]
         self.matrix = nn.Parameter(functional.normalize(torch.randn(outputs, inputs * math.prod(size))))
         self.log_gain = nn.Parameter(torch.full((outputs,), 0.2))
         self.bias = nn.Parameter(torch.zeros(outputs))
@@ -47,11 +49,17 @@ class Conv(nn.Module):
         self.log_gain.copy_(rows.norm(dim=1).clamp(min=1e-6).log())
         self.bias[: len(bias)] = bias
 
+    def frozen(self) -> nn.Module:
+        """The same as torch's own layers, whose kernel an exported graph holds as it is."""
+        kind: Any = nn.Conv3d if len(self.size) == 3 else nn.Conv2d
+        outputs, inputs = self.kernel.shape[:2]
+        layer = kind(inputs, outputs, self.size, self.stride, self.padding, self.dilation)
+        layer.load_state_dict({"weight": self.kernel, "bias": self.bias})
+        return nn.Sequential(layer, nn.ReLU())
+
     def forward(self, features: Tensor) -> Tensor:
         if max(self.size) == 1:  # torch's own pointwise convolution is slow on a CPU
-            last = len(self.size) + 1  # ONNX takes no negative axes here
-            mixed = functional.linear(features.movedim(1, last), self.kernel.flatten(1), self.bias)
-            return mixed.relu().movedim(last, 1)
+            mixed = functional.linear(features.movedim(1, -1), self.kernel.flatten(1), self.bias)
+            return mixed.relu().movedim(-1, 1)
         convolve = functional.conv3d if len(self.size) == 3 else functional.conv2d
-        padding = [(side - 1) // 2 * self.dilation for side in self.size]
-        return convolve(features, self.kernel, self.bias, self.stride, padding, self.dilation).relu_()
+        return convolve(features, self.kernel, self.bias, self.stride, self.padding, self.dilation).relu_()

@@ -3,13 +3,16 @@
 const ENDS = ["superior", "inferior"];
 const WORST_SHOWN = 4;
 
-const spread = (measure, digits = 0) => (row) => row[`${measure}_median`] === null
-  ? "–"
-  : `${row[`${measure}_median`].toFixed(digits)} (${row[`${measure}_q1`].toFixed(digits)} to ${row[`${measure}_q3`].toFixed(digits)})`;
+const fixed = (value, digits) => (Number(value.toFixed(digits)) + 0).toFixed(digits); // never -0
+const spread = (measure, digits = 0) => (row) => {
+  if (row[`${measure}_median`] === null) return "–";
+  const [median, low, high] = ["median", "q1", "q3"].map((part) => fixed(row[`${measure}_${part}`], digits));
+  return `${median} (${low} to ${high})`;
+};
 const PROTOCOL = { Protocol: (row) => spoken(row.protocol) };
 const RANGES = {
   Scans: (row) => counted(row.scans),
-  "Cut short": (row) => `${row.cut_short} (${row.cut_short_percent.toFixed(0)}%)`,
+  "Cut short": (row) => `${row.cut_short}\u00a0(${row.cut_short_percent.toFixed(0)}%)`,
   "Margin missed": (row) => row.margin_missed,
   "Excess above, mm": spread("superior_excess_mm"),
   "Excess below, mm": spread("inferior_excess_mm"),
@@ -78,7 +81,8 @@ function method(own) {
       + `A margin counts as missed only beyond a tolerance of at least twice the error expected at that wall; its median here is `
       + `${tolerances[tolerances.length >> 1]?.toFixed(0)} mm. No person has checked the organs.`),
     paragraph("The water-equivalent diameter follows AAPM report 220, without the table, and the size-specific dose estimate "
-      + "(SSDE) report 204, for the header's phantom. Scans whose field of view cuts the body are left out of both. The excess "
+      + "(SSDE) report 204, for the header's phantom. Where the field of view cuts the body, the diameter is too small and the SSDE too high."
+      + " The excess "
       + "dose-length product (DLP) sums each slice's CTDIvol. Helical over-ranging is not in the images, so the irradiated "
       + "length and its dose are larger than these figures."),
     element("p", "signature", element("span", "", "Reviewed by"), element("span", "", "Date")),

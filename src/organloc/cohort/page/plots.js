@@ -4,7 +4,7 @@ const PLOT = { width: 340, height: 112, top: 12, foot: 16 };
 const MOST_BINS = 12;
 const ROW_HEIGHT = 20;
 const LABEL_WIDTH = 132;
-const LONGEST_LABEL = 26;
+const LONGEST_LABEL = 20;
 
 // An end that cuts an organ has no excess to speak of.
 function plotted(scan, column) {

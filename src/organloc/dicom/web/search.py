@@ -17,7 +17,7 @@ from organloc.dicom.web.client import Client, client_for
 
 PAGE = 500  # asked for; a server may give fewer
 STUDY, SERIES, INSTANCE = "0020000D", "0020000E", "00080018"
-MODALITY, DATE, INSTANCE_COUNT = "00080060", "00080020", "00201209"
+MODALITY, MODALITIES, DATE, INSTANCE_COUNT = "00080060", "00080061", "00080020", "00201209"
 
 
 class Listed(NamedTuple):
@@ -110,10 +110,15 @@ def _studies(client: Client, query: Query, only: str) -> list[str]:
         if uid not in (own := paged(client, f"{client.root}/studies", STUDY, StudyInstanceUID=uid)):
             raise InputError(f"{client.root} has no study {uid}.")
         found[uid] = own[uid]
-    found = found or paged(client, f"{client.root}/studies", STUDY, ModalitiesInStudy="CT", **filters)
+    # Asked for ModalitiesInStudy=CT, Orthanc 1.10 ends the list after one page, without a word.
+    found = found or paged(client, f"{client.root}/studies", STUDY, includefield=MODALITIES, **filters)
     # A server may pass over a filter that it does not know.
-    days = {uid: value_of(study, DATE) for uid, study in found.items()}
+    days = {uid: value_of(study, DATE) for uid, study in found.items() if _may_hold_ct(study)}
     return [uid for uid, day in days.items() if not filters or (day and first <= day <= (last or day))]
+
+
+def _may_hold_ct(study: dict[str, Any]) -> bool:
+    return not value_of(study, MODALITIES) or "CT" in re.findall(r"\w+", str(study[MODALITIES]["Value"]))
 
 
 def paged(client: Client, address: str, key: str, **filters: str) -> dict[str, dict[str, Any]]:
@@ -123,7 +128,7 @@ def paged(client: Client, address: str, key: str, **filters: str) -> dict[str, d
     while True:
         page, warning = client.json(address, **filters, limit=PAGE, offset=offset)
         known, offset = len(found), offset + len(page)
-        kept = (key, MODALITY, DATE, INSTANCE_COUNT)
+        kept = (key, MODALITY, MODALITIES, DATE, INSTANCE_COUNT)
         found |= {
             value_of(each, key): {tag: each.get(tag) for tag in kept} for each in page if value_of(each, key)
         }

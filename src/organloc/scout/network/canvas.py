@@ -10,7 +10,10 @@ PIXEL = 3.0  # mm
 CELL = 2  # pixels per cell of the network's maps
 BAND = 8  # pixel rows per band; the views exchange evidence band by band
 BLOCK = 16  # a canvas's sides are multiples of this
-ORGANS = ("lung_left", "lung_right", "heart", "liver", "kidney_left", "kidney_right")
+ORGANS = (  # in the order of the network's maps
+    *("lung_left", "lung_right", "heart", "liver", "kidney_left", "kidney_right"),
+    *("urinary_bladder", "hip_left", "hip_right", "sacrum", "skull", "brain"),
+)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from organloc.scout.network.canvas import Canvas
+from organloc.scout.network.canvas import CELL, PIXEL, Canvas
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +18,9 @@ class Maps:
     wall_rows: np.ndarray  # (organ × 2, rows): its lower end, then its upper one
     masks: np.ndarray  # (organ, rows, columns) logits
     presence: np.ndarray  # (organ,) probabilities
+    # Networks of format 1 lack these.
+    spine: np.ndarray | None = None  # (4, rows, columns): see ``spine.find_vertebrae``
+    flips: np.ndarray | None = None  # as in ``ViewEstimate``
 
 
 def find_landmarks(maps: Maps, count: int) -> np.ndarray:
@@ -35,6 +38,16 @@ def find_extent(maps: Maps, organ: int, outline: np.ndarray, field: np.ndarray) 
     if np.isnan(extent[:, 1]).any():  # the sides were learned from whole organs only
         extent[:, 0] = outline[:, 0].min(), outline[:, 0].max()
     return np.where(np.isnan(extent), field, extent)
+
+
+def find_spreads(maps: Maps, organ: int) -> np.ndarray:
+    """(2, 2) mm: the mean distance of each wall's distribution from its median."""
+    spreads = []
+    for walls in (maps.wall_columns, maps.wall_rows):
+        own = walls[2 * organ : 2 * organ + 2] + 1e-12
+        own = own / own.sum(axis=1, keepdims=True)
+        spreads.append((own * np.abs(np.arange(own.shape[1]) - _medians(own)[:, None])).sum(axis=1))
+    return np.column_stack(spreads) * CELL * PIXEL
 
 
 def find_outline(maps: Maps, organ: int) -> np.ndarray | None:

@@ -7,12 +7,13 @@ import numpy as np
 from organloc.core.scout import ACROSS_AXIS, Scout, View
 from organloc.models import StoredModel
 from organloc.models.runtime import open_session
-from organloc.scout.boxes import EDGE_TOLERANCE, imaged_extent
+from organloc.scout.boxes import EDGE_TOLERANCE, imaged_extent, rectangle
 from organloc.scout.consensus import LANDMARK_COUNT, VIEW_INDICES, translations
 from organloc.scout.estimate import ViewEstimate
 from organloc.scout.landmarks import LUNGS, NAMES
-from organloc.scout.network.canvas import BAND, BLOCK, PIXEL, Canvas
-from organloc.scout.network.decoding import Maps, find_extent, find_landmarks, find_outline
+from organloc.scout.network.canvas import BAND, BLOCK, ORGANS, PIXEL, Canvas
+from organloc.scout.network.decoding import Maps, find_extent, find_landmarks, find_outline, find_spreads
+from organloc.scout.network.spine import find_vertebrae
 from organloc.threads import thread_map
 
 GRAPHS = ("encoder", "decoder")
@@ -38,22 +39,30 @@ class NetworkMethod:
             found[VIEW_INDICES[view]] = find_landmarks(maps[view], len(NAMES[view]))
         landmarks = self._completed(found)
         estimates = {}
-        for view in scouts:
-            outlines, extents, confidence = {}, {}, {}
-            for index, organ in enumerate(self._organs):
-                outline = find_outline(maps[view], index)
-                if outline is not None:
-                    outlines[organ] = outline
-                    extents[organ] = find_extent(maps[view], index, outline, fields[view])
-                    confidence[organ] = float(maps[view].presence[index])
+        for view, own in maps.items():
+            indices, flips = VIEW_INDICES[view], () if own.flips is None else tuple(own.flips.tolist())
+            seen = ViewEstimate(landmarks[indices], np.isfinite(found[indices, 0]), {}, {}, {}, {}, flips)
+            self._add_organs(seen, own, fields[view])
             if view == "lateral":
-                _widen_nearer_lung(extents, outlines, scouts[view].source_side)
-            _steady_lung_floor(extents, found[RECESS, 1], fields[view])
-            if outlines:
-                own = VIEW_INDICES[view]
-                detected = np.isfinite(found[own, 0])
-                estimates[view] = ViewEstimate(landmarks[own], detected, outlines, extents, confidence)
+                _widen_nearer_lung(seen.extents, seen.outlines, scouts[view].source_side)
+            _steady_lung_floor(seen.extents, found[RECESS, 1], fields[view])
+            estimates[view] = seen
         return estimates
+
+    def _add_organs(self, seen: ViewEstimate, maps: Maps, field: np.ndarray) -> None:
+        for index, organ in enumerate(ORGANS):
+            if organ in self._organs and (outline := find_outline(maps, index)) is not None:
+                seen.outlines[organ] = outline
+                seen.extents[organ] = find_extent(maps, index, outline, field)
+                seen.confidence[organ] = float(maps.presence[index])
+                if maps.spine is not None:  # the margins of format 1 take no account of spreads
+                    seen.spreads[organ] = find_spreads(maps, index)
+        for name, extent, spreads, presence in (
+            () if maps.spine is None else find_vertebrae(maps.spine, maps.canvas)
+        ):
+            if name in self._organs:
+                seen.outlines[name], seen.extents[name] = rectangle(extent)[:-1], extent
+                seen.spreads[name], seen.confidence[name] = spreads, presence
 
     def maps(self, scouts: Mapping[View, Scout], fields: Mapping[View, np.ndarray]) -> dict[View, Maps]:
         """The network's outputs. The views are encoded side by side, then decoded side by side."""

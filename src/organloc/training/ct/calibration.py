@@ -30,12 +30,23 @@ RECOGNISED_SHARE = 0.8  # of the scans, for a model to be of people
 
 @dataclass
 class Trials:
-    """What methods said of held-out scans. Those of several folds may be gathered in one."""
+    """What methods said of held-out scans."""
 
     presence: list[tuple[np.ndarray, bool, float]] = field(default_factory=list)  # evidence, truth, weight
     walls: list[WallErrors] = field(default_factory=list)
     volumes: dict[tuple[str, str], list[float]] = field(default_factory=lambda: defaultdict(list))
     recognised: list[bool] = field(default_factory=list)
+
+    @classmethod
+    def joined(cls, folds: Sequence["Trials"]) -> "Trials":
+        whole = cls()
+        for fold in folds:
+            whole.presence += fold.presence
+            whole.walls += fold.walls
+            whole.recognised += fold.recognised
+            for key, errors in fold.volumes.items():
+                whole.volumes[key] += errors
+        return whole
 
     def add(self, method: Method, held_out: Dataset, *, seed: int = 0) -> "Trials":
         rng = np.random.default_rng(seed)

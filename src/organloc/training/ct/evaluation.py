@@ -15,13 +15,12 @@ from organloc.ct.model import CtModel
 from organloc.progress import track
 from organloc.training.ct.levels import level_errors, level_figures
 from organloc.training.ct.margins import Margins, WallErrors
-from organloc.training.ct.measures import MapMeasures, analysed, map_measures, wall_distance
+from organloc.training.ct.measures import MISS, MapMeasures, analysed, map_measures, wall_distance
 from organloc.training.datasets.case import Dataset, LabelledScan, Reference
 from organloc.training.overlap import familiar_patients, scan_digest
 
 GROUPS = {"the paper's six": group("paper"), "liver, kidneys, spleen": group("paper")[:4]}
 FEWEST_RANKED = 10
-MISS = 50.0  # mm
 LABELLERS = ("people", "model")
 
 

@@ -15,6 +15,7 @@ from organloc.reading.working_image import WorkingImage
 from organloc.training.datasets.case import Reference
 
 CONTOUR_LEVEL = 0.5
+MISS = 50.0  # mm
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,15 +30,24 @@ class ScoutData:
     marked: tuple[LabelledPair, ...] = ()
 
     @classmethod
-    def read(cls, *sources: PathLike | Dataset, split: str | None = None) -> ScoutData:
-        """Read CT data sets, of which ``split`` picks a part, and folders of marked scouts, whole."""
+    def read(
+        cls,
+        *sources: PathLike | Dataset,
+        split: str | None = None,
+        studies: Callable[[Path], list[LabelledPair]] | None = None,
+    ) -> ScoutData:
+        """Read CT data sets, of which ``split`` picks a part, and folders of marked scouts, whole.
+
+        A folder that is neither is handed to ``studies``, if given.
+        """
         bodies: list[Body] = []
         marked: list[LabelledPair] = []
         for source in sources:
             if not isinstance(source, Dataset) and _holds_marked_scouts(Path(source)):
                 marked += read_marked(Path(source))
+            elif isinstance(dataset := _read_scans(source, studies), list):
+                marked += dataset
             else:
-                dataset = source if isinstance(source, Dataset) else _read_scans(source)
                 bodies += prepare_bodies(dataset if split is None else dataset.split(split))
         if not bodies and not marked:
             raise InputError(
@@ -98,10 +107,16 @@ def _holds_marked_scouts(folder: Path) -> bool:
     return bool(markup_files(folder)) and not any(folder.rglob("*.nii*"))
 
 
-def _read_scans(source: PathLike) -> Dataset:
+def _read_scans(
+    source: PathLike | Dataset, studies: Callable[[Path], list[LabelledPair]] | None
+) -> Dataset | list[LabelledPair]:
     try:
-        return read_dataset(source)
+        return source if isinstance(source, Dataset) else read_dataset(source)
     except InputError as error:
+        assert not isinstance(source, Dataset)
+        if studies and Path(source).is_dir() and (pairs := studies(Path(source))):
+            return pairs
+        or_ct = ", or the CT of the same study and frame of reference" if studies else ""
         raise InputError(
-            f"{error} Real scouts need their landmarks beside them, as .mrk.json files."
+            f"{error} Real scouts need their landmarks beside them, as .mrk.json files{or_ct}."
         ) from error

@@ -9,6 +9,7 @@ import numpy as np
 
 from organloc.core.protocols import load_protocols
 from organloc.core.results import Status
+from organloc.core.structures import VERTEBRA_NAMES, canonical_name
 from organloc.progress import track
 from organloc.scout.landmarks import LUNGS
 from organloc.scout.localizer import VIEW_NAMES, analyse
@@ -30,6 +31,9 @@ class Outcome:
     status: Status
     false_landmarks: int
     figures: dict[str, Any]  # by the name of a row: the values to pool, NaN where unknown
+    # For each protocol whose organs the scouts show whole: the plan's spare length below and above; NaN if
+    # none
+    plans: dict[str, np.ndarray]
 
     @property
     def whole_chest(self) -> bool:
@@ -42,7 +46,7 @@ class Evaluation:
     further: tuple[Table, ...] = ()
 
     def tables(self) -> list[Table]:
-        return [self._accuracy(), *self._statuses(), *self.further]
+        return [self._accuracy(), self._plans(), *self._statuses(), *self.further]
 
     def to_dict(self) -> dict[str, Any]:
         """By table, then row, then column."""
@@ -68,6 +72,18 @@ class Evaluation:
             if any(mean is not None for mean in means):
                 rows.append([name, *means])
         return Table("Whole chests", ["mean", *groups], rows)
+
+    def _plans(self) -> Table:
+        rows: list[list[Cell]] = []
+        for name in dict.fromkeys(name for each in self.outcomes for name in each.plans):
+            own = [each for each in self.outcomes if name in each.plans]
+            spare = np.array([each.plans[name] for each in own])
+            shares = [np.isfinite(spare[:, 0]), (spare >= 0).all(axis=1), *(spare >= 0).T[::-1]]
+            lengths = [spare.clip(0).sum(axis=1), *spare.T[::-1]]
+            counts = [len({each.patient for each in own}), len(own)]
+            rows.append([name, *counts, *(pooled([100.0 * each]) for each in shares), *map(pooled, lengths)])
+        header = ["plan", "patients", "pairs", "given, %", "holds, %", "top holds, %", "bottom holds, %"]
+        return Table("Plans", [*header, "spare, mm", "above, mm", "below, mm"], rows)
 
     def _statuses(self) -> list[Table]:
         rows: list[list[Cell]] = []
@@ -103,18 +119,27 @@ def outcome_of(pair: LabelledPair, result: ScoutResult) -> Outcome:
     bottom, top = measures.wall_errors(pair, result, LUNGS)[:, 2]
     figures["lung top, mm"], figures["lung bottom, mm"] = top, bottom
     for organ in result:
-        figures[f"{organ} box walls, mm"] = measures.wall_errors(pair, result, [organ])
+        if organ not in VERTEBRA_NAMES and measures.true_status(pair, [organ]) != "absent":
+            figures[f"{organ} box walls, mm"] = measures.wall_errors(pair, result, [organ])
+    ends = [
+        measures.wall_errors(pair, result, [name])[:, 2]
+        for name in result
+        if name in VERTEBRA_NAMES and measures.true_status(pair, [name]) == "complete"
+    ]
+    figures["vertebrae's ends, mm"] = np.array(ends)
+    plans = {}
     figures["safe box holds its organ, %"] = np.array(
         [measures.held(pair, result, organ) for organ in result]
     )
     for name, protocol in load_protocols().items():
-        plan, organs = result.plans.get(name), protocol.organs
+        plan, organs = result.plans.get(name), tuple(map(canonical_name, protocol.organs))
         if (
             name in result.plans
             and set(organs) <= set(result)
             and measures.true_status(pair, organs) == "complete"
         ):
             spare = measures.spare_length(pair, plan.box, organs) if plan else np.full(2, np.nan)
+            plans[name] = spare
             figures[f"{name} plan is given, %"] = 100.0 * (plan is not None)
             figures[f"{name} plan holds its organs, %"] = 100.0 * (spare >= 0).all()
             figures[f"{name} plan's spare length, mm"] = spare.clip(0).sum()
@@ -127,4 +152,5 @@ def outcome_of(pair: LabelledPair, result: ScoutResult) -> Outcome:
         found.pop() if len(found) == 1 else "truncated",
         sum(measures.false_landmarks(each, result) for each in pair.views.values()),
         figures,
+        plans,
     )

@@ -8,7 +8,7 @@ from organloc.core.geometry import OUTWARD, Box
 from organloc.core.results import Status
 from organloc.core.scout import ACROSS_AXIS, View
 from organloc.scout.boxes import imaged_extent, inside
-from organloc.scout.localizer import LUNGS
+from organloc.scout.landmarks import LUNGS
 from organloc.scout.result import ScoutResult
 from organloc.training.scout.pair import LabelledPair, LabelledView
 
@@ -16,11 +16,13 @@ FAR_OFF = 40.0  # mm: a landmark that is called found and is this far out is a f
 
 
 def true_status(pair: LabelledPair, organs: Sequence[str] = LUNGS) -> Status | None:
-    """Whether the scouts show all, some or none of ``organs``; None for real scouts, which do not tell."""
-    if not pair.simulated:
+    """Whether the scouts show all, some or none of ``organs``; None where the references do not tell."""
+    if not pair.simulated and not pair.boxes:
         return None
-    if not any(
-        each.shadows[organ].any() for each in pair.views.values() for organ in organs if organ in each.shadows
+    if pair.simulated and not any(
+        each.shadows[organ].any() if organ in each.shadows else organ in each.extents
+        for each in pair.views.values()
+        for organ in organs
     ):
         return "absent"
     box = true_box(pair, organs)

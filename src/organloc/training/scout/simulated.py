@@ -6,21 +6,24 @@ import numpy as np
 
 from organloc.core.geometry import Box
 from organloc.core.scout import View
+from organloc.core.structures import VERTEBRA_NAMES
 from organloc.progress import track
 from organloc.threads import thread_count, thread_map
 from organloc.training.datasets.case import Dataset
 from organloc.training.scout.pair import LabelledPair
-from organloc.training.scout.simulation.appearance import Style
+from organloc.training.scout.simulation.appearance import Style, noise
 from organloc.training.scout.simulation.body import Body, prepare_body
 from organloc.training.scout.simulation.exposure import Scanner, expose
-from organloc.training.scout.simulation.figure import Figure, Warp
-from organloc.training.scout.simulation.parts import CHEST_ORGANS, ORGAN_PARTS, VOXEL, Part
+from organloc.training.scout.simulation.figure import Figure, Warp, unwarped
+from organloc.training.scout.simulation.parts import CHEST_ORGANS, HEAD, ORGAN_PARTS, VOXEL, Part
 from organloc.training.scout.simulation.pose import another_breath, random_pose
 from organloc.training.scout.simulation.props import figure_without_torso
 from organloc.training.scout.simulation.torso import Torso, complete_torso
 
 VIEWS: tuple[View, ...] = ("ap", "lateral")
 PARTIAL_SHARE = 0.2  # of the pairs of a whole chest show any stretch of the body, not a chest scout's
+OTHER_REGIONS = ("neck", "head", "abdomen", "abdomen", "trunk", "anywhere")
+NOISE_SHARE = 0.4  # of the pairs without a torso
 OTHER_BREATH_SHARE = 0.35
 BODIES_PER_PHANTOM = 25
 SHORTEST_SCOUT = 90.0  # mm
@@ -42,7 +45,7 @@ def simulated_pairs(
     partial_share: float = PARTIAL_SHARE,
     warp: bool = True,
 ) -> Iterator[LabelledPair]:
-    """``per_case`` pairs of each usable scan, then a few of phantoms, heads and legs.
+    """``per_case`` pairs of each usable scan, then a few of phantoms, legs and noise.
 
     Scans complete each other, so pass one split at a time. ``warp=False`` keeps each patient's own shape.
     """
@@ -84,29 +87,44 @@ def torso_pair(
     trunk = Box.from_walls(lungs.grown(25).walls + offset)
     anatomy = _posed_range(pose, trunk, torso.z_range)
     chest = _posed_range(pose, trunk, (lungs.min[2], lungs.max[2]))
-    region = rng.choice(["neck", "abdomen", "anywhere"]) if rng.random() < partial_share else "chest"
-    z_ranges = _z_ranges("abdomen" if "superior" in body.lung_cuts else region, chest, anatomy, rng)
+    region = rng.choice(OTHER_REGIONS) if rng.random() < partial_share else "chest"
+    if body.lung_cuts:
+        region = "abdomen" if "superior" in body.lung_cuts else rng.choice(["neck", "neck", "head"])
+    z_ranges = _z_ranges(region, chest, anatomy, rng)
     walls = Box.union(torso.figure.boxes.values()).grown(20).walls + offset
-    # Whatever the scouts show, the references need the whole chest and the kidneys.
-    walls[:, 2] = min(z_ranges.min(), max(chest[0] - 190, anatomy[0])) - 6, max(z_ranges.max(), chest[1]) + 30
+    # The landmarks need the whole chest, and the walls a little more than the scouts show.
+    walls[:, 2] = min(z_ranges.min(), chest[0] - 60) - 15, max(z_ranges.max(), chest[1]) + 30
     poses = [pose] + [another_breath(pose, lungs, rng)] * (rng.random() < OTHER_BREATH_SHARE)
     figures = [Figure.empty(Box.from_walls(walls)) for _ in poses]
     for figure, each in zip(figures, poses, strict=True):
         figure.paste(torso.figure, each)
 
     boxes = _organ_boxes(figures, anatomy, body)
-    known = {part: np.isfinite(box.walls) for part, box in boxes.items()}
+    known = {part: np.isfinite(box.walls) for part, box in boxes.items() if part not in torso.unlabelled}
+    vertebrae = unwarped(torso.vertebrae, pose)
     scanner = Scanner.random(trunk, style, rng)
     views = {
-        view: expose(figure, view, scanner, z_range, rng, walls_known=known, lung_cuts=body.lung_cuts)
+        view: expose(
+            figure,
+            view,
+            scanner,
+            z_range,
+            rng,
+            walls_known=known,
+            lung_cuts=body.lung_cuts,
+            vertebrae=vertebrae,
+        )
         for view, figure, z_range in zip(VIEWS, (figures[0], figures[-1]), z_ranges, strict=True)
     }
-    own = {part.name: box for part, box in boxes.items() if part in CHEST_ORGANS or part in body.whole}
+    own_parts = {*CHEST_ORGANS, *body.whole, *(HEAD if body.has_head else ())} - torso.unlabelled
+    own = {part.name: box for part, box in boxes.items() if part in own_parts}
+    is_own = np.isfinite(vertebrae + body.vertebrae).all(axis=(1, 2))
+    own |= {VERTEBRA_NAMES[index]: Box.from_walls(vertebrae[index]) for index in np.flatnonzero(is_own)}
     return LabelledPair(body.patient, views, simulated=True, boxes=own, pristine=body.pristine)
 
 
 def phantom_pair(rng: np.random.Generator, *, style: Style = "training") -> LabelledPair:
-    """Scouts that show none of the organs."""
+    """Scouts of a phantom, of legs or of noise, which show none of the organs."""
     figure = figure_without_torso(rng)
     scanner = Scanner.random(Box((-100, -100, 0), (100, 100, 1)), style, rng)
     z_range = (rng.uniform(-200, -60), rng.uniform(60, 200))
@@ -115,6 +133,9 @@ def phantom_pair(rng: np.random.Generator, *, style: Style = "training") -> Labe
     views = {
         view: expose(figure, view, scanner, z_range, rng, walls_known=known, lung_cuts=cuts) for view in VIEWS
     }
+    if rng.random() < NOISE_SHARE:
+        for each in views.values():
+            each.scout.values[:] = noise(each.scout.values.shape, rng)
     return LabelledPair(PHANTOM, views, simulated=True)
 
 
@@ -135,9 +156,13 @@ def _z_ranges(
     if region == "chest":
         ends = lungs[0] - rng.triangular(30, 90, 400), lungs[1] + rng.triangular(25, 60, 230)
     elif region == "neck":
-        ends = lungs[1] - rng.uniform(-30, 140), lungs[1] + rng.uniform(150, 300)
+        ends = lungs[1] - rng.uniform(-30, 140), lungs[1] + rng.uniform(130, 330)
+    elif region == "head":
+        ends = lungs[1] + rng.uniform(-20, 90), lungs[1] + rng.uniform(270, 400)
     elif region == "abdomen":
-        ends = lungs[0] - rng.uniform(150, 450), lungs[0] + rng.uniform(30, 200)
+        ends = lungs[0] - rng.triangular(120, 480, 560), lungs[0] + rng.uniform(40, 220)
+    elif region == "trunk":
+        ends = lungs[0] - rng.uniform(380, 520), lungs[1] + rng.uniform(25, 90)
     else:
         middle, length = rng.uniform(*anatomy), rng.uniform(150, 520)
         ends = middle - length / 2, middle + length / 2

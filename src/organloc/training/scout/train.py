@@ -5,6 +5,7 @@ from dataclasses import replace
 from organloc.core.structures import match_name
 from organloc.models import StoredModel
 from organloc.scout import METHODS
+from organloc.scout.model import load_model
 from organloc.training.scout.calibration import FEWEST_BOXES, calibrated
 from organloc.training.scout.data import TEST_PAIRS_PER_CASE, ScoutData
 
@@ -14,13 +15,18 @@ CALIBRATION_FOLDS = 4  # one of which is held out
 def train_scout(
     data: ScoutData, *, method: str = "aam", minutes: float | None = None, seed: int = 0
 ) -> StoredModel:
-    """A model of ``method``, ready to ``save``. ``minutes`` is how long the network trains."""
+    """A model of ``method``, ready to ``save``. The network goes on from the bundled one for ``minutes``."""
     if match_name(method, METHODS, what="method") == "network":
         model, seen = _train_network(data, minutes, seed)
     else:
         model, seen = _train_aam(data, seed), data
     return replace(
-        model, metadata=model.metadata | {"trained_on_scans": sorted({digest for _, digest in seen.scans})}
+        model,
+        metadata=model.metadata
+        | {
+            "trained_on_scans": sorted({digest for _, digest in seen.scans}),
+            "knows_bodies": bool(data.bodies),
+        },
     )
 
 
@@ -53,7 +59,8 @@ def _train_network(data: ScoutData, minutes: float | None, seed: int) -> tuple[S
     if not _can_calibrate(held_out):
         held_out = ScoutData()
     kept = data.only(set(data.patients) - set(held_out.patients))
-    model = train_network(kept.bodies, marked=kept.marked, minutes=minutes, seed=seed)
+    start = load_model().stored
+    model = train_network(kept.bodies, marked=kept.marked, start=start, minutes=minutes, seed=seed)
     return calibrated(model, held_out.test_pairs()), kept
 
 

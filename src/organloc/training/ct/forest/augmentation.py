@@ -16,7 +16,7 @@ from organloc.training.datasets.case import LabelledScan
 VIEW_SPACING = 3.0  # mm
 SCALE, STRETCH, SHEAR = 0.09, 0.08, 0.08  # standard deviations: all axes, one axis, one axis along another
 BEND_SLOPE, BEND_LENGTHS = 0.08, (120.0, 350.0)  # of the waves that bend the body; mm
-INVERSION_STEPS = 6
+INVERSION_STEPS = 10
 
 CUT_CHANCE, SHORTEST_SCAN = 0.4, 30.0  # mm
 NARROW_CHANCE, NARROWING = 0.2, 0.2  # of the width, at most, from each side
@@ -30,8 +30,8 @@ FAT_HU, UNENHANCED_HU, SATURATED_HU = -100, 40, 156
 SCAN_SHIFT_HU = 8.0
 ODD_CHANCE, ODD_SHIFT_HU = 0.15, (-30.0, 80.0)  # of one organ: fatty, or filled with contrast
 # No, weak and full contrast: the range of the gain above UNENHANCED_HU, and how far organs then differ (HU).
-CONTRAST_PHASES = (((0.0, 0.1), 10.0), ((0.15, 0.7), 10.0), ((0.8, 1.3), 8.0))
-PHASE_CHANCES = (0.22, 0.15, 0.63)
+CONTRAST_PHASES = (((0.0, 0.1), 10.0), ((0.15, 0.7), 10.0), ((0.7, 1.5), 8.0))
+PHASE_CHANCES = (0.3, 0.2, 0.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,15 +45,18 @@ class Warp:
     phases: np.ndarray
 
     @classmethod
-    def random(cls, centre: np.ndarray, rng: np.random.Generator) -> "Warp":
+    def random(cls, centre: np.ndarray, rng: np.random.Generator, strength: float = 1.0) -> "Warp":
+        """``strength`` scales how far each axis is stretched, as a whole and in places."""
+
         def bounded(deviation: float, *shape: int) -> np.ndarray:
             return deviation * rng.normal(size=shape).clip(-2, 2)
 
         slopes = bounded(SHEAR, 3, 3)
-        np.fill_diagonal(slopes, bounded(SCALE) + bounded(STRETCH, 3))
+        np.fill_diagonal(slopes, bounded(SCALE) + bounded(STRETCH * strength, 3))
         frequencies = 2 * np.pi / rng.uniform(*BEND_LENGTHS, (3, 3))
         phases = rng.uniform(0, 2 * np.pi, (3, 3))
-        return cls(centre, slopes, bounded(BEND_SLOPE, 3, 3) / frequencies, frequencies, phases)
+        bends = bounded(BEND_SLOPE, 3, 3) * np.where(np.eye(3), strength, 1)
+        return cls(centre, slopes, bends / frequencies, frequencies, phases)
 
     def moves(self, axis: int, coordinates: np.ndarray) -> np.ndarray:
         """What these coordinates along one axis add to a point: shape (n, 3)."""

@@ -29,7 +29,8 @@ MOST_VIEWS_PER_CASE = 16  # on average
 MOST_SAMPLES_PER_VIEW = 1000  # likewise
 FEWEST_VIEWS_PER_ORGAN = 16
 PHANTOM_SHARE = 0.05  # of the views
-REMOVAL_CHANCE = 0.22  # of each organ that surgeons remove, in each view
+LOCAL_WARP = 1.6  # one organ varies more in size than a whole trunk does
+REMOVAL_CHANCE = 0.15  # of each organ that surgeons remove, in each view
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class Sampler:
         """Voxels from all over the body, each with the walls of every organ."""
         step = self.settings.global_step
         has_boxes = np.isfinite(self.survey.walls).all(axis=(1, 2, 3))
-        counts = self._per_view(np.sqrt(self.survey.worth.sum(axis=1)) * has_boxes, step)
+        counts = self._per_view(np.sqrt(self.survey.worth.sum(axis=1)), step)
 
         def draw(row: int, scan: LabelledScan, rng: np.random.Generator) -> Iterator[Samples]:
             shapes = [self._shape(row, scan, organ) for organ in range(len(self.survey.organs))]
@@ -58,8 +59,8 @@ class Sampler:
                         probe(view, points, patches, step.spacing),
                         walls=np.array([shape.walls_in(warp) for shape in shapes]),
                         is_known=self.survey.is_known[row],
-                        is_inside=True,
-                        is_near=True,
+                        is_inside=has_boxes[row],  # limbs and heads teach what is no torso
+                        is_near=has_boxes[row],
                         patient=self.survey.patients[row],
                     )
 
@@ -85,7 +86,7 @@ class Sampler:
             }
             for _ in range(self._view_counts[row]):
                 operated, removed = _after_surgery(scan, shapes.values(), rng)
-                warp = Warp.random(scan.hu.box.centre, rng)
+                warp = Warp.random(scan.hu.box.centre, rng, LOCAL_WARP)
                 view = random_view(operated, warp, rng)
                 for organ, shape in shapes.items():
                     sources = shape.draw(regions[organ], rough[organ].points, counts[organ][row], rng)

@@ -13,11 +13,12 @@ from organloc.ct.forest.cascade import ForestMethod
 from organloc.ct.forest.settings import Settings
 from organloc.models import StoredModel
 from organloc.progress import track
-from organloc.training.ct.measures import wall_distance
+from organloc.training.ct.measures import MISS, wall_distance
 from organloc.training.datasets.case import Dataset
 
 FOLDS = 3
-TRIAL_TREES, TRIAL_VIEWS = 3, 200  # at most, in the forests that are only compared
+LEAST_GAIN = 0.03  # of the error: less is within the noise of one training
+TRIAL_TREES, TRIAL_VIEWS, TRIAL_SAMPLES = 3, 100, 60_000  # at most, in the forests that are only compared
 Grid = Mapping[str, Sequence[float]]
 
 TRAINING_GRID: Grid = {
@@ -75,10 +76,11 @@ def search_settings(
 
 
 def greedy_search(start: Settings, grid: Grid, error: Callable[[Settings], float]) -> Settings:
-    """A tie goes to the value that a parameter already has."""
+    """A parameter keeps its value unless another is clearly better."""
     best, error = start, cache(error)
     for name in track(grid, "Searching parameters"):
-        best = min([best, *(changed(best, name, value) for value in grid[name])], key=error)
+        leader = min((changed(best, name, value) for value in grid[name]), key=error)
+        best = leader if error(leader) < (1 - LEAST_GAIN) * error(best) else best
     return best
 
 
@@ -89,7 +91,7 @@ def changed(settings: Any, name: str, value: Any) -> Any:
 
 
 def mean_wall_distance(methods: Sequence[ForestMethod], held_out: Sequence[Dataset]) -> float:
-    """The mean of the organs' means. A missed organ is scored with the box of the whole scan."""
+    """The mean of the organs' means. A missed organ counts as ``MISS`` mm off."""
     distances = defaultdict(list)
     for method, fold in zip(methods, held_out, strict=True):
         for case in fold.cases:
@@ -98,14 +100,13 @@ def mean_wall_distance(methods: Sequence[ForestMethod], held_out: Sequence[Datas
             estimates = method.estimate(scan.hu, [name for name in shown if name in method.organs])
             for name, reference in shown.items():
                 box = estimates[name].box.intersection(scan.hu.box) if name in estimates else None
-                distances[name].append(wall_distance(box or scan.hu.box, reference))
+                distances[name].append(wall_distance(box, reference) if box else MISS)
     return float(np.mean([np.mean(organ) for organ in distances.values()]))
 
 
 def _trial(settings: Settings) -> Settings:
-    return replace(
-        settings,
-        views=min(settings.views, TRIAL_VIEWS),
-        global_step=replace(settings.global_step, trees=min(settings.global_step.trees, TRIAL_TREES)),
-        local_step=replace(settings.local_step, trees=min(settings.local_step.trees, TRIAL_TREES)),
+    first, second = (
+        replace(step, trees=min(step.trees, TRIAL_TREES), samples=min(step.samples, TRIAL_SAMPLES))
+        for step in (settings.global_step, settings.local_step)
     )
+    return replace(settings, views=min(settings.views, TRIAL_VIEWS), global_step=first, local_step=second)

@@ -30,12 +30,14 @@ def train_forest(
     ``search`` first improves the settings by cross-validation.
     """
     settings = settings or Settings()
-    if search:
-        settings = search_settings(dataset, settings, partial(_train, seed=seed), seed=seed)
-    return _train(dataset, settings, seed=seed)
+    return _train(dataset, best_settings(dataset, settings, seed=seed) if search else settings, seed=seed)
 
 
-def _train(dataset: Dataset, settings: Settings, *, seed: int) -> StoredModel:
+def best_settings(dataset: Dataset, start: Settings, *, seed: int = 0) -> Settings:
+    return search_settings(dataset, start, partial(_train, seed=seed, boxes_only=True), seed=seed)
+
+
+def _train(dataset: Dataset, settings: Settings, *, seed: int, boxes_only: bool = False) -> StoredModel:
     rng = np.random.default_rng(seed)
     found = survey(dataset)
     sampler = Sampler(dataset, found, settings)
@@ -59,6 +61,8 @@ def _train(dataset: Dataset, settings: Settings, *, seed: int) -> StoredModel:
     stored = StoredModel(
         "ct", "forest", {"organs": list(found.organs), "settings": settings.to_dict()}, arrays
     )
+    if boxes_only:
+        return stored
     appearances = _typical_appearances(ForestMethod(stored), dataset, found, seed)
     return replace(stored, arrays={**arrays, "appearances": appearances})
 

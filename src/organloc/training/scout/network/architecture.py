@@ -13,7 +13,8 @@ from organloc.training import layers
 
 LANDMARKS = max(map(len, NAMES.values()))  # the lateral view uses the first 13 maps
 WALLS = 2 * len(ORGANS)  # along each axis
-MAPS = [LANDMARKS, WALLS, WALLS, len(ORGANS)]
+MAPS = [LANDMARKS, WALLS, WALLS, len(ORGANS), 4]  # the last are the spine's
+SPINE_SCALES, SPINE_BIASES = (1.0, 4.0, 4.0, 1.0), (0.0, 12.0, 12.0, 0.0)  # the counts run to 24
 FINE, MIDDLE, COARSE, DEEPEST = 32, 56, 96, 160  # channels at 6, 12, 24 and 48 mm
 NEIGHBOURHOOD = 15  # pixels, over which contrast is levelled
 
@@ -26,6 +27,8 @@ class Logits(NamedTuple):
     wall_rows: Tensor  # (n, WALLS, rows)
     masks: Tensor  # (n, organs, rows, columns)
     presence: Tensor  # (n, organs)
+    spine: Tensor  # (n, 4, rows, columns), as ``find_vertebrae`` takes them
+    flips: Tensor  # (n, 2): across, and along z
 
 
 Conv = partial(layers.Conv, size=(3, 3))
@@ -98,6 +101,7 @@ class Decoder(nn.Module):
         )
         self.coarse = _block(COARSE)
         self.presence = nn.Conv2d(COARSE, len(ORGANS), 1)
+        self.flips = nn.Conv2d(COARSE, 4, 1)  # each cell's two opinions, and how much they count
         self.to_middle, self.middle = Conv(COARSE, MIDDLE, size=(1, 1)), _block(MIDDLE)
         self.to_fine, self.fine = Conv(MIDDLE, 48, size=(1, 1)), Conv(FINE, 48, size=(1, 1))
         self.last = Conv(48, 48)
@@ -109,9 +113,13 @@ class Decoder(nn.Module):
         coarse = self.coarse(coarse + self.along_z(torch.cat([bands, partner], dim=1)).to(coarse.dtype))
         middle = self.middle(middle + _doubled(self.to_middle(coarse)))
         maps = self.maps(self.last(self.fine(fine) + _doubled(self.to_fine(middle)))).float()
-        landmarks, sides, ends, masks = maps[:, : sum(MAPS)].split(MAPS, dim=1)
+        landmarks, sides, ends, masks, spine = maps[:, : sum(MAPS)].split(MAPS, dim=1)
         presence = self.presence(coarse).float().amax(dim=(2, 3))
-        return Logits(landmarks, sides.amax(dim=2), ends.amax(dim=3), masks, presence)
+        opinions, says = self.flips(coarse).float().flatten(2).split(2, dim=1)
+        flips = (opinions * says.softmax(dim=2)).sum(dim=2)
+        scales, biases = (maps.new_tensor(each).view(4, 1, 1) for each in (SPINE_SCALES, SPINE_BIASES))
+        spine = spine * scales + biases
+        return Logits(landmarks, sides.amax(dim=2), ends.amax(dim=3), masks, presence, spine, flips)
 
 
 class ScoutNetwork(nn.Module):
@@ -143,4 +151,12 @@ class DeployedDecoder(nn.Module):
         logits = self.decoder(*features)
         heat = distribution(logits.landmarks.flatten(2)).view_as(logits.landmarks)
         walls = distribution(logits.wall_columns), distribution(logits.wall_rows)
-        return heat.sum(dim=2), heat.sum(dim=3), *walls, logits.masks, logits.presence.sigmoid()
+        return (
+            heat.sum(dim=2),
+            heat.sum(dim=3),
+            *walls,
+            logits.masks,
+            logits.presence.sigmoid(),
+            logits.spine,
+            logits.flips,
+        )

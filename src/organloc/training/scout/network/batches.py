@@ -12,6 +12,7 @@ from organloc.training.scout.network.samples import SHAPE, Samples
 
 SIDE = 176  # pixels of a training image
 ALONE_SHARE = 0.25
+FLIPPED_SHARE = 0.06  # of the views, along each axis
 
 
 class Pool:
@@ -48,16 +49,19 @@ class Batch:
     """Views alternate between AP and lateral. Positions are (column, row) in cells; NaN is unknown."""
 
     image: Tensor  # (n, 1, SIDE, SIDE)
+    plain: Tensor  # the same, before it was restyled
     imaged: Tensor
+    flips: Tensor  # (n, 2): across, and along z. The references below do not follow them
     alone: Tensor  # (n,)
     field: Tensor  # (n, 2, 2): the first and the last imaged position
     masks: Tensor  # (n, organs, cells, cells)
     labelled: Tensor  # (n, organs)
     extents: Tensor  # (n, organs, 2, 2)
     landmarks: Tensor  # (n, 21, 2)
+    spine: Tensor  # (n, cells, 4): for each row, the first and last column, and the two counts
 
 
-def make_batch(drawn: dict[str, Tensor]) -> Batch:
+def make_batch(drawn: dict[str, Tensor], flipped_share: float = FLIPPED_SHARE) -> Batch:
     stored = drawn["image"].flatten(0, 1)[:, None].float()
     count, device = len(stored), stored.device
     scale, start = _framing(drawn)
@@ -68,22 +72,35 @@ def make_batch(drawn: dict[str, Tensor]) -> Batch:
     layers = torch.cat([stored.nan_to_num(), stored.isfinite()], dim=1)
     total, share = functional.grid_sample(layers, grid, align_corners=False).split(1, dim=1)
     imaged = (share > 0.5) & _collimation(count, device)
-    image = _restyled(total / share.clamp(min=0.5), imaged.float())
+    plain = total / share.clamp(min=0.5) * imaged
 
     bits = functional.grid_sample(
         drawn["shadows"].flatten(0, 1)[:, None].float(), grid, "nearest", align_corners=False
     )
-    organs = torch.arange(len(ORGANS), device=device, dtype=torch.uint8).view(-1, 1, 1)
-    masks = functional.avg_pool2d(((bits.to(torch.uint8) >> organs & 1) * imaged).float(), CELL)
+    organs = torch.arange(len(ORGANS), device=device, dtype=torch.int16).view(-1, 1, 1)
+    masks = functional.avg_pool2d(((bits.to(torch.int16) >> organs & 1) * imaged).float(), CELL)
     seen = torch.stack([imaged[:, 0].any(dim=1), imaged[:, 0].any(dim=2)], dim=1)
     field = torch.stack([torch.where(seen, steps, SIDE).amin(2), torch.where(seen, steps, -1).amax(2)], dim=1)
 
     def in_cells(pixels: Tensor) -> Tensor:
         return (pixels + 0.5) / CELL - 0.5
 
+    cell_rows = rows.unflatten(1, (-1, CELL)).mean(dim=2).round().long().clamp(0, SHAPE[0] - 1)
+    spine = drawn["spine"].flatten(0, 1).gather(1, cell_rows[..., None].expand(-1, -1, 4))
+    spine[..., :2] = in_cells((spine[..., :2] - start[:, :1, None]) / scale[:, :1, None])
+
+    flips = torch.rand(count // 2, 2, 2, device=device) < flipped_share
+    flips[:, 1, 1] = flips[:, 0, 1]
+    flips, layers = flips.flatten(0, 1), torch.cat([plain, imaged], dim=1)
+    for axis in range(2):
+        layers = torch.where(flips[:, axis].view(-1, 1, 1, 1), layers.flip(3 - axis), layers)
+    plain, shown = layers.split(1, dim=1)
     return Batch(
-        image=image,
-        imaged=imaged.float(),
+        image=_restyled(plain, shown),
+        plain=plain,
+        imaged=shown,
+        flips=flips,
+        spine=spine,
         alone=torch.rand(count, device=device) < ALONE_SHARE,
         field=in_cells(field),
         masks=masks,
@@ -106,7 +123,7 @@ def _framing(drawn: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
     )
     slack = last_row[:, None] + 12 - SIDE * along
     place = torch.rand(pairs, 1, device=device)
-    top = slack * torch.where(slack > 0, place**3, place) - 6  # in a long scout, the chest is near the top
+    top = slack * torch.where(slack > 0, (1.6 * place - 0.4).clamp(0, 1), place) - 6  # often at one end
     scale = torch.stack([across, along.expand(-1, 2)], dim=-1)
     return scale.flatten(0, 1), torch.stack([left, top.expand(-1, 2)], dim=-1).flatten(0, 1)
 

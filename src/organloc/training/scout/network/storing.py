@@ -5,11 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from torch import nn
 
 from organloc.models import StoredModel
 from organloc.scout.network.canvas import BLOCK
-from organloc.scout.network.method import FEATURES
-from organloc.training.graphs import exported_graph
+from organloc.scout.network.method import FEATURES, GRAPHS
+from organloc.training.graphs import convolutions, exported_graph
+from organloc.training.layers import Conv
 from organloc.training.scout.aam.shapes import fit_moments
 from organloc.training.scout.network.architecture import DeployedDecoder, ScoutNetwork
 
@@ -33,3 +35,24 @@ def stored_network(network: ScoutNetwork, shapes: np.ndarray, organs: Sequence[s
     mean, covariance, _ = fit_moments(shapes)
     arrays = {"encoder": encoder, "decoder": decoder, "shape_mean": mean, "shape_covariance": covariance}
     return StoredModel("scout", "network", {"organs": list(organs)}, arrays)
+
+
+def restore(network: ScoutNetwork, stored: StoredModel) -> None:
+    """Give ``network`` the weights of a model that ``stored_network`` made."""
+    in_order: list[nn.Module] = []
+    hooks = [
+        layer.register_forward_hook(lambda layer, *_: in_order.append(layer))
+        for layer in network.modules()
+        if isinstance(layer, Conv | nn.Conv2d)
+    ]
+    image = torch.ones(2, 1, BLOCK, BLOCK)
+    with torch.no_grad():
+        network(image, image, torch.zeros(2, dtype=torch.bool))
+        weights = [each for graph in GRAPHS for each in convolutions(stored.arrays[graph])]
+        for layer, (kernel, bias) in zip(in_order, weights, strict=True):
+            if isinstance(layer, Conv):
+                layer.assign(kernel, bias)
+            else:
+                layer.load_state_dict({"weight": kernel, "bias": bias})
+    for hook in hooks:
+        hook.remove()

@@ -33,6 +33,19 @@ def add_clutter(water: np.ndarray, pixel: np.ndarray, rng: np.random.Generator) 
     return water + np.asarray(layer.reduce(2))
 
 
+def noise(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """An image of nothing: grain of any size, at times with stripes."""
+    pixel, image = np.ones(2), np.zeros(shape, np.float32)
+    for _ in range(rng.integers(1, 4)):
+        grain = _blur(
+            rng.standard_normal(shape, np.float32),
+            _log_uniform(rng, 0.1, 40),
+            pixel * rng.choice([1, 1, 1, 8], 2),
+        )
+        image += rng.uniform(0.2, 1) * grain / grain.std()
+    return image
+
+
 def detect(water: np.ndarray, pixel: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """What the detector measures of ``water``: scatter, beam hardening, quantum noise and uneven gain."""
     passed = np.exp(-WATER * water)

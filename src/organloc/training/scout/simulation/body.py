@@ -7,16 +7,18 @@ from scipy import ndimage
 
 from organloc.core.geometry import Box
 from organloc.core.raster import Raster
+from organloc.core.structures import VERTEBRA_NAMES
 from organloc.training.datasets.case import Case, LabelledScan, Reference
 from organloc.training.overlap import scan_digest
 from organloc.training.scout.simulation import structures
-from organloc.training.scout.simulation.parts import CHEST_ORGANS, LUNGS, ORGAN_PARTS, VOXEL, Part
+from organloc.training.scout.simulation.parts import HEAD, LUNGS, ORGAN_PARTS, VOXEL, Part
 
 AIR, LUNG, UNENHANCED, RESTORED_BONE = -1000, -830, 55, 330  # HU
 FAT_FLOOR = -115  # a window that ends below this still tells fat from air
 RECESS_REACH = 12.0  # mm that a model-labelled lung may grow through air, where no box limits it
 RECESS_HU = -250  # a voxel of a thin recess is partly tissue
 TIGHT_CROP = 215.0  # mm of scan round the lungs, over all six sides
+SHARPENING = 0.8  # coarse voxels smear the ribs into the lungs, which then look narrower than they are
 NARROW_FIELD = 300.0  # mm from side to side
 LARGEST_JUMP = 0.07  # of a slice's mass from its neighbour's; more means that air was taken for tissue
 
@@ -33,7 +35,13 @@ class Body:
     cropped: bool  # the scan ends close round the lungs, inside the skin
     true_hu: bool
     sound: bool  # free of gross faults, so fit to complete other bodies
+    unlabelled: frozenset[Part]
+    vertebrae: np.ndarray  # (24, 2, 3): the walls of each from C1 down; NaN unless it is whole
     exact_spacing: bool = True  # as in ``Case``
+
+    @property
+    def has_head(self) -> bool:
+        return bool(np.isfinite(self.vertebrae[0]).all()) and self.unlabelled.isdisjoint(HEAD)
 
     @property
     def pristine(self) -> bool:
@@ -41,10 +49,16 @@ class Body:
 
 
 def prepare_body(case: Case, organs: tuple[str, ...]) -> Body | None:
-    """``None`` for a scan without lung and heart masks, or for a narrow field of part of a chest."""
+    """``None`` for a scan without lung masks, or a chest without a heart mask, or for a narrow field of part
+    of a chest.
+    """
     scan = case.load()
     references = {part: scan.references[part.name] for part in ORGAN_PARTS if part.name in scan.references}
-    if any(part not in references for part in CHEST_ORGANS):
+    references = {part: known for part, known in references.items() if known.mask_by or not known.box}
+    if not all(lung in references and references[lung].box for lung in LUNGS):
+        return None
+    cuts = frozenset(side for lung in LUNGS for side in references[lung].cut) & {"inferior", "superior"}
+    if Part.heart not in references and not cuts:
         return None
     resampled = scan.hu.at_spacing(VOXEL, fill=AIR)
     hu = resampled.values
@@ -60,12 +74,13 @@ def prepare_body(case: Case, organs: tuple[str, ...]) -> Body | None:
     _restore_values(hu, parts, case.hu_window)
 
     lungs = bounds(np.isin(parts, LUNGS), resampled)
-    cuts = frozenset(side for lung in LUNGS for side in references[lung].cut) & {"inferior", "superior"}
     cropped = bool((resampled.box.size - lungs.size).sum() < TIGHT_CROP)
     if cuts and (cropped or resampled.box.size[0] < NARROW_FIELD):
         return None
     _add_structures(hu, parts, inside, whole_top="superior" not in cuts)
     np.minimum(hu, UNENHANCED, out=hu, where=structures.find_mediastinum(parts))
+    hu += SHARPENING * (hu - ndimage.gaussian_filter(hu, 0.8))
+    np.maximum(hu, AIR, out=hu)
     mass = (hu - AIR).sum(axis=(0, 1))[2:-2]
     return Body(
         patient=case.patient,
@@ -76,9 +91,12 @@ def prepare_body(case: Case, organs: tuple[str, ...]) -> Body | None:
         lung_cuts=cuts,
         whole=frozenset(part for part, known in references.items() if known.box and not known.cut),
         cropped=cropped,
+        unlabelled=frozenset(ORGAN_PARTS) - references.keys(),
+        vertebrae=np.array([_whole_walls(scan.references.get(name)) for name in VERTEBRA_NAMES]),
         exact_spacing=case.exact_spacing,
         true_hu=case.hu_window is None,
-        sound=bool((np.abs(np.diff(mass)) / np.median(mass)).max(initial=0) < LARGEST_JUMP),
+        sound=case.hu_window is None
+        or bool((np.abs(np.diff(mass)) / np.median(mass)).max(initial=0) < LARGEST_JUMP),
     )
 
 
@@ -88,10 +106,16 @@ def bounds(mask: np.ndarray, grid: Raster) -> Box:
     return grid.grid.box_of([part.start for part in block], [part.stop for part in block])
 
 
+def _whole_walls(reference: Reference | None) -> np.ndarray:
+    return (
+        reference.box.walls if reference and reference.box and not reference.cut else np.full((2, 3), np.nan)
+    )
+
+
 def _resampled_parts(scan: LabelledScan, organs: tuple[str, ...], target: Raster) -> np.ndarray:
     parts = np.zeros(target.shape, np.uint8)
     for part in ORGAN_PARTS:
-        if part.name in organs:
+        if part.name in scan.references and scan.references[part.name].box:
             mask = Raster(scan.mask(organs.index(part.name)), scan.hu.box)
             parts[structures.main_pieces(mask.resampled(target.box, target.shape).values >= 0.5)] = part
     return parts
@@ -121,7 +145,7 @@ def _mend_lung(lung: Part, parts: np.ndarray, hu: Raster, inside: np.ndarray, re
 
 def _restore_values(hu: np.ndarray, parts: np.ndarray, window: tuple[float, float] | None) -> None:
     """Scouts come before contrast agent is given, and show bone at its full density."""
-    enhancing = parts >= Part.heart
+    enhancing = (parts >= Part.heart) & (parts <= Part.urinary_bladder)
     np.minimum(hu, UNENHANCED, out=hu, where=enhancing)
     if window is not None:
         lungs = np.isin(parts, LUNGS)

@@ -10,6 +10,7 @@ import numpy as np
 from organloc.core.geometry import Box
 from organloc.core.raster import Raster
 from organloc.core.scout import ACROSS_AXIS, Scout, View
+from organloc.core.structures import VERTEBRA_NAMES
 from organloc.scout.projection import Fan
 from organloc.training.scout.pair import LabelledView
 from organloc.training.scout.simulation import appearance
@@ -73,6 +74,7 @@ def expose(
     *,
     walls_known: dict[Part, np.ndarray],
     lung_cuts: Collection[str],
+    vertebrae: np.ndarray | None = None,
 ) -> LabelledView:
     """``walls_known`` tells, for each labelled organ, which of its (2, 3) walls lie within the anatomy."""
     axis, pixel = ACROSS_AXIS[view], np.array(scanner.pixel)
@@ -102,6 +104,11 @@ def expose(
             if len(outline.rim):
                 extent = np.array([outline.rim.min(axis=0), outline.rim.max(axis=0)])
                 extents[part.name] = np.where(walls_known[part][:, [axis, 2]], extent, np.nan)
+    for name, walls in zip(VERTEBRA_NAMES, () if vertebrae is None else vertebrae, strict=False):
+        if np.isfinite(walls).all():
+            depth = side * (walls[:, 1 - axis].mean() - scanner.isocentre[1 - axis])
+            sides = centre + (walls[:, axis] - centre) / (1 - depth / scanner.source_distance)
+            extents[name] = np.column_stack([sides, walls[:, 2]])
     return LabelledView(scout, derive_landmarks(view, silhouettes, lung_cuts=lung_cuts), shadows, extents)
 
 

@@ -15,9 +15,19 @@ from organloc.core.raster import Raster
 from organloc.training.scout.simulation.parts import VOXEL, Part
 
 Warp = Callable[[np.ndarray], np.ndarray]  # maps points (..., 3) here to points in a source
+INVERSION_STEPS = 12
 NODE_STEP = 6  # a warp is evaluated at every sixth voxel
 
 _CHEST_FIRST, _CHEST_LAST = int(Part.lung_left), int(Part.heart)
+
+
+def unwarped(walls: np.ndarray, warp: Warp) -> np.ndarray:
+    """Where boxes (n, 2, 3) of the source lie after a mild ``warp``, judged by the middles of their faces."""
+    faces = np.where(np.eye(3, dtype=bool), walls[:, :, None], walls.mean(axis=1)[:, None, None])
+    found = faces.copy()
+    for _ in range(INVERSION_STEPS):
+        found += faces - warp(found.copy())
+    return found.diagonal(axis1=2, axis2=3).copy()
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ UP, DOWN = (0, 1), (0, -1)
 VISIBLE = 8.0  # mm of a part along a ray that make its silhouette
 CORNER_THICKNESS = 15.0
 HILUM_THICKNESS = 35.0
-DOME_SHARE = 0.8  # of a column's greatest thickness: below the top of a dome, thickness falls steeply
+DOME_SMOOTHING = 1.5  # pixels
 CARINA_WIDTH = 34.0  # the airway is wider than this from where it forks
 BELOW_CARINA, BELOW_CORNER = 12.0, 30.0
 FLAT = 6.0  # the softness of an extreme on a nearly flat edge
@@ -70,8 +70,7 @@ def _ap_between(shadows: Shadows, known: Points) -> Points:
         points[f"lung_side_upper_{name}"] = lung.along_edge(side, corner, apex, 2 / 3)
         points[f"airway_lung_{name}"] = lung.at_level(HILUM_THICKNESS).edge_at(-side, hilum)
         border = heart.extreme((side, 0))[0]
-        chest = lung + heart
-        dome = chest.floor(DOME_SHARE * chest.thickness.max(axis=0))
+        dome = (lung + heart).between(-np.inf, (corner[1] + apex[1]) / 2).steepest(DOME_SMOOTHING)
         beside = dome[np.abs(dome[:, 0] - border) < 12]
         height = np.median(beside[:, 1]) if len(beside) else np.nan
         junction = heart.edge_at(side, np.clip(height, bottom[1] + 10, (top[1] + bottom[1]) / 2))
@@ -79,7 +78,7 @@ def _ap_between(shadows: Shadows, known: Points) -> Points:
         points[f"heart_side_{name}"] = heart.along_edge(side, junction, top, 1 / 2)
         if side == LOW:
             clear = (dome[:, 0] > corner[0] + 20) & (dome[:, 0] < max(border - 10, corner[0] + 40))
-            points["diaphragm_peak_right"] = soft_extreme(dome[clear], UP, FLAT)
+            points["diaphragm_peak_right"] = soft_extreme(dome[clear], UP, 2 * FLAT)
     right, left = points["heart_diaphragm_right"][0], points["heart_diaphragm_left"][0]
     for name, share in (("right", 1 / 4), ("left", 3 / 4)):
         points[f"diaphragm_end_{name}"] = _on_line(heart.floor(0), right + share * (left - right))

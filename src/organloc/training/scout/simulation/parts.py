@@ -19,9 +19,16 @@ class Part(IntEnum):
     liver = 8
     kidney_left = 9
     kidney_right = 10
+    urinary_bladder = 11
+    hip_left = 12
+    hip_right = 13
+    sacrum = 14
+    skull = 15
+    brain = 16
 
 
 LUNGS = (Part.lung_left, Part.lung_right)
 CHEST_ORGANS = (*LUNGS, Part.heart)
-ABDOMINAL_ORGANS = (Part.liver, Part.kidney_left, Part.kidney_right)
-ORGAN_PARTS = CHEST_ORGANS + ABDOMINAL_ORGANS
+HIPS = (Part.hip_left, Part.hip_right)
+HEAD = (Part.skull, Part.brain)
+ORGAN_PARTS = tuple(Part)[Part.lung_left :]

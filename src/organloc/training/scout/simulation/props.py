@@ -14,6 +14,7 @@ ANY_TISSUE = (Part.outside, Part.spine)
 PLAIN_TISSUE = (Part.tissue, Part.tissue)
 LUNG_TISSUE = (Part.lung_left, Part.lung_right)
 ARMS_DOWN_SHARE = 0.45
+LEGS_SHARE = 0.3  # of the figures without a torso
 
 
 def _offset(*xyz: float) -> np.ndarray:
@@ -52,8 +53,10 @@ def add_head(figure: Figure, neck: np.ndarray, rng: np.random.Generator) -> None
             solid(place, place, radius - 3, density)
 
 
-def add_arms(figure: Figure, lungs: Box, neck: np.ndarray, rng: np.random.Generator) -> None:
-    down, bone, radius = rng.random() < ARMS_DOWN_SHARE, rng.uniform(1.6, 3.0), rng.uniform(36, 62)
+def add_arms(
+    figure: Figure, lungs: Box, neck: np.ndarray, rng: np.random.Generator, *, with_shoulders: bool
+) -> None:
+    down, bone, radius = rng.random() < ARMS_DOWN_SHARE, rng.uniform(1.5, 2.4), rng.uniform(36, 62)
     reach = lungs.size[0] / 2 + rng.uniform(20, 55)
     depth = lungs.centre[1] + rng.uniform(-15, 50)
     height = lungs.max[2] + (rng.uniform(-35, 20) if down else rng.uniform(-5, 35))
@@ -63,17 +66,19 @@ def add_arms(figure: Figure, lungs: Box, neck: np.ndarray, rng: np.random.Genera
         shoulder = np.array([lungs.centre[0] + side * reach, depth, height]) + rng.normal(0, 6, 3)
         elbow = shoulder + _offset(side * elbow_out, elbow_back, -300 if down else 260) + rng.normal(0, 14, 3)
         wrist = elbow + _offset(-side * rng.uniform(0, 110), rng.uniform(-140, 0), -210 if down else 120)
-        figure.paint(neck + _offset(0, 15, -15), shoulder, radius + 5, MUSCLE)
+        if with_shoulders or not down:
+            figure.paint(neck + _offset(0, 15, -15), shoulder, radius + 5, MUSCLE)
         figure.paint(
             shoulder, shoulder + _offset(-side * 35, 5, -120), (radius, radius * 1.3, radius), FAT, taper=0.7
         )
         figure.paint(shoulder, elbow, radius + 6, MUSCLE, taper=0.72)
         figure.paint(elbow, wrist, radius * 0.75, MUSCLE, taper=0.65)
-        figure.paint(shoulder, shoulder, 23, 0.5 + bone / 2, over=ANY_TISSUE)
+        if with_shoulders:
+            figure.paint(shoulder, shoulder, 23, 0.5 + bone / 2, over=ANY_TISSUE)
         for start, end, thickness in ((shoulder, elbow, 12), (elbow, wrist, 9)):
             figure.paint(start, end, thickness, bone, over=ANY_TISSUE)
             figure.paint(start, end, thickness - 4.5, 1.1, over=ANY_TISSUE)
-        if down:
+        if down and with_shoulders:
             sternum = np.array([neck[0] + side * 22, neck[1] - 55, lungs.max[2] - rng.uniform(25, 45)])
             figure.paint(sternum, shoulder + _offset(-side * 15, -5, 30), 6.5, bone, over=ANY_TISSUE)
 
@@ -104,12 +109,9 @@ def add_fat_and_gas(figure: Figure, lungs: Box, rng: np.random.Generator) -> Non
 
 
 def figure_without_torso(rng: np.random.Generator) -> Figure:
-    """A head, a pair of legs or a test phantom, about the origin."""
+    """A pair of legs or a test phantom, about the origin."""
     figure = Figure.empty(Box((-240, -180, -210), (240, 180, 210)))
-    kind = rng.choice(["head", "legs", "phantom"], p=[0.25, 0.15, 0.6])
-    if kind == "head":
-        add_head(figure, np.array([0, 15, -130]), rng)
-    elif kind == "legs":
+    if rng.random() < LEGS_SHARE:
         radius, apart = rng.uniform(55, 95), rng.uniform(70, 120)
         for side in (-1, 1):
             hip, knee = (side * apart, 0, 300), (side * apart * rng.uniform(0.6, 1), rng.normal(0, 20), -300)

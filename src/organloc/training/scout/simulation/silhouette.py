@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import ndimage
 
 LOW, HIGH = -1, 1  # the two sides of a silhouette, along `across`
 UNKNOWN = np.full(2, np.nan)
@@ -67,6 +68,18 @@ class Silhouette:
         """(n, 2): the lowest point of each column that is as thick as ``level``, one or one per column."""
         z = _last_crossing(self.thickness.T, self.z, np.maximum(level, self.level))
         return np.column_stack([self.across, z])[np.isfinite(z)]
+
+    def steepest(self, rows: float) -> np.ndarray:
+        """(n, 2): in each column, where thickness grows fastest going up. That is the edge that an eye sees.
+
+        The image is first smoothed over about ``rows`` rows and columns.
+        """
+        growth = -ndimage.gaussian_filter(self.thickness, rows, order=(1, 0), mode="nearest")
+        weights = np.maximum(growth, 0).astype(float) ** 4
+        shown = (self.thickness.max(axis=0, initial=0) >= self.level) & weights.any(axis=0)
+        return np.column_stack(
+            [self.across[shown], self.z @ weights[:, shown] / weights[:, shown].sum(axis=0)]
+        )
 
 
 def soft_extreme(points: np.ndarray, direction: ArrayLike, softness: float) -> np.ndarray:
