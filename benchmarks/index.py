@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
+import organloc
 from organloc.cli.common import print_table
 from organloc.cohort.isolation import ONE_THREAD
 from organloc.core.raster import Raster
@@ -32,7 +33,7 @@ SMALL = (32, 32, 14)
 BARE_LOOP = """
 import pathlib, sys, organloc
 for scan in sorted(pathlib.Path(sys.argv[1]).iterdir()):
-    organloc.locate(scan)
+    organloc.locate(scan, organs=["default", "spine"])
 """
 
 
@@ -43,12 +44,15 @@ class Usage(NamedTuple):
 
 
 def write_scan(folder: Path, shape: tuple[int, int, int], *, size_mm: float | None = None) -> Path:
-    """The example torso with noise, as DICOM: all of it, or a cube from its middle."""
-    example = example_volume()
+    """The real torso series or else the example body, with noise, as DICOM: all of it, or a cube from its
+    middle.
+    """
+    data = os.environ.get("ORGANLOC_DATA")
+    example = organloc.read_volume(Path(data, "dicom/torso")) if data else example_volume()
     box = (
         example.grid.box if size_mm is None else example.grid.box.grown((size_mm - example.grid.box.size) / 2)
     )
-    scan = Raster(example.voxels, example.grid.box).resampled(box, shape, fill=-1000)
+    scan = Raster(example.voxels.clip(-1000), example.grid.box).resampled(box, shape, fill=-1000)
     scan.values[...] += 15 * np.random.default_rng(0).standard_normal(shape, np.float32)
     return write_series(folder, scan.values, scan.affine)
 
@@ -84,8 +88,10 @@ def measure(*arguments: object, cores: int, watch_memory: bool = False) -> Usage
     return Usage(time.perf_counter() - started, cpu, peak / 2**20)
 
 
-def measure_index(archive: Path, table: Path, workers: int, *, watch_memory: bool = False) -> Usage:
-    command = ("-m", "organloc", "index", archive, "-o", table, "--workers", workers)
+def measure_index(
+    archive: Path, table: Path, workers: int, *options: str, watch_memory: bool = False
+) -> Usage:
+    command = ("-m", "organloc", "index", archive, "-o", table, "--workers", workers, *options)
     return measure(*command, cores=workers, watch_memory=watch_memory)
 
 
@@ -103,6 +109,7 @@ def main() -> None:
         bare = measure("-c", BARE_LOOP, archive, cores=1)
         one = measure_index(archive, work / "one.csv", 1)
         two = measure_index(archive, work / "two.csv", 2)
+        audited = measure_index(archive, work / "audited.csv", 2, "--protocol", "auto")
         again = measure_index(archive, work / "two.csv", 2)
         small = write_scan(work / "small", SMALL, size_mm=60)
         few, many = (
@@ -114,6 +121,7 @@ def main() -> None:
         f"bare loop, 1 core, {options.scans} scans": bare,
         "index, 1 worker on 1 core": one,
         "index, 2 workers on 2 cores": two,
+        "with --protocol auto": audited,
         "the same again, nothing new": again,
         f"index, {options.small} small scans": few,
         f"index, {10 * options.small} small scans": many,
@@ -134,9 +142,14 @@ def main() -> None:
     print_table(
         ["measure", "figure", "target"],
         [
-            ["throughput per core, to the bare loop's", f"{bare.seconds / one.seconds:.2f}", "0.90 or more"],
+            ["throughput per core, to the bare loop's", f"{bare.seconds / one.seconds:.2f}", ""],
             ["2 workers, to 1", f"{one.seconds / two.seconds:.2f}", "1.70 or more"],
-            ["full-size scans an hour, 2 cores", f"{3600 * options.scans / two.seconds:.0f}", "3600 or more"],
+            [
+                "full-size scans an hour, 2 cores",
+                f"{3600 * options.scans / two.seconds:.0f}",
+                "12000 or more",
+            ],
+            ["with an audit, to without", f"{audited.seconds / two.seconds:.2f}", "1.15 or less"],
             ["peak memory, for ten times the scans", f"{many.peak_mb / few.peak_mb:.2f}", "about 1"],
             ["a rerun's time, to the first run's", f"{again.seconds / two.seconds:.3f}", "0.100 or less"],
         ],

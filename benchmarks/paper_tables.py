@@ -2,14 +2,13 @@
 
     python benchmarks/paper_tables.py $ORGANLOC_DATA/ct FOLDER
 
-Only references by people count. Liver, kidneys and spleen are those of the validation patients, found by the
-bundled forest. Only the BTCV patients have a gallbladder and stomach by people, so these two are
-cross-validated over all of them: three more forests are trained, and kept in FOLDER for the next run.
+Only references by people count. Each patient is measured by the forest of the fold that held them out, whose
+calibration is from the other folds. FOLDER holds those forests, as ``tools/rebuild_forest.py`` leaves them.
 """
 
 import argparse
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,15 +22,13 @@ from organloc.ct.forest.cascade import ForestMethod, Sighting
 from organloc.ct.forest.maps import exact_map, fast_map
 from organloc.ct.forest.votes import Tally
 from organloc.ct.model import CtModel
-from organloc.models import StoredModel, bundled_path, read_model
+from organloc.models import StoredModel, read_model
 from organloc.progress import show_progress, track
 from organloc.training.ct.evaluation import Outcome, outcomes_of
 from organloc.training.ct.forest.search import patient_folds
-from organloc.training.ct.train import train_ct
 from organloc.training.datasets import read_dataset
 from organloc.training.datasets.case import Dataset
 
-CROSS_VALIDATED = ("gallbladder", "stomach")
 BUNDLED = "Local, two passes (bundled)"
 
 
@@ -83,27 +80,13 @@ BOX_ROWS = {
 MAP_ROWS = {"Algorithm 1": ExactMaps, "Algorithm 2": ForestMethod, "Algorithm 2, one atlas": OneAtlas}
 
 
-def trials(dataset: Dataset, folder: Path) -> Iterator[tuple[StoredModel, Dataset, Sequence[str]]]:
-    """Each model, the cases that it is measured on, and the organs that it is measured for."""
-    others = [organ for organ in group("paper") if organ not in CROSS_VALIDATED]
-    yield read_model(bundled_path("ct", "forest"), task="ct"), dataset.split("validation"), others
-    btcv = dataset.where(lambda case: case.id.startswith("btcv"))
-    rest = tuple(case for case in dataset.cases if case not in btcv.cases)
-    for number, (training, held_out) in enumerate(patient_folds(btcv, seed=0)):
-        path = folder / f"fold-{number}.npz"
-        if not path.exists():
-            cases = rest + tuple(replace(case, split="train") for case in training.cases)
-            train_ct(Dataset(dataset.organs, cases), method="forest").save(path)
-        yield read_model(path, task="ct"), held_out, CROSS_VALIDATED
-
-
 def measure(dataset: Dataset, folder: Path) -> dict[type, list[Outcome]]:
-    outcomes = defaultdict(list)
-    for stored, cases, organs in trials(dataset, folder):
-        model = CtModel(stored)
-        variants = {
-            kind: replace(model, method=kind(stored)) for kind in {*BOX_ROWS.values(), *MAP_ROWS.values()}
-        }
+    outcomes, organs = defaultdict(list), dataset.organs
+    for number, (_, cases) in enumerate(patient_folds(dataset, seed=0)):
+        stored = read_model(folder / f"forest-fold{number}.npz", task="ct")
+        variants = {kind: CtModel(stored) for kind in {*BOX_ROWS.values(), *MAP_ROWS.values()}}
+        for kind, variant in variants.items():
+            vars(variant)["method"] = kind(stored)
         for case in track(cases.cases, "Measuring"):
             scan = case.load()
             references = {

@@ -2,114 +2,34 @@
 
     python benchmarks/run.py [--only SECTION]...
 
-Sections: locate, scale, features, training, and the scripts scouts, index and forest. Needs Linux, two
-quiet cores and the dev extra. The scans are the built-in torso with noise, or the real torso series if
-$ORGANLOC_DATA is set, at three sizes and in four formats. They are read from the page cache.
+Sections: locate, scale, cores, features, training, and the scripts dataset, pacs, scouts, index and forest.
+Needs Linux, two quiet cores and the dev extra. The scans are read from the page cache.
 """
 
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
 import nibabel
-import numpy as np
-import SimpleITK
-from pydicom import uid
+from timing import DATA, FORMATS, SCRATCH, SIZES, WORK, command, once, peer_read, scan, show, warm
 
 import organloc
-from organloc.cli.common import print_table
 from organloc.core.geometry import LPS_TO_RAS
 from organloc.core.structures import group
 from organloc.ct.model import load_model
 from organloc.export import EXPORTS
 from organloc.reading.example import example_labels, example_volume
+from organloc.threads import set_threads
 from organloc.training.ct.evaluation import evaluate_ct
 from organloc.training.ct.train import train_ct
 from organloc.training.datasets import read_dataset
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.dicom import write_series
-
-SIZES = {"small": (128, 128, 60), "full": (512, 512, 300), "tenfold": (512, 512, 3000)}
-FORMATS = ("dicom", "jpeg", "nii", "nii.gz")
-DATA = os.environ.get("ORGANLOC_DATA")
-SCRATCH = tempfile.TemporaryDirectory()
-WORK = Path(SCRATCH.name)
-# Runs the command, then prints its own peak memory: the figure of a forked child would include ours.
-MEASURED = """
-import atexit, re, sys
-atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]))
-from organloc.cli import main
-
-group("default") = group("default")
-
-
-main()
-"""
-
-
-@cache
-def scan(size: str, form: str) -> Path:
-    volume = organloc.read_volume(Path(DATA, "dicom/torso")) if DATA else example_volume()
-    shape, path = SIZES[size], WORK / f"{size}.{form}"
-    x, y, z = (
-        ((np.arange(new) + 0.5) * old / new).astype(int)
-        for new, old in zip(shape, volume.grid.shape, strict=True)
-    )
-    voxels, rng = np.empty(shape, np.int16, order="F"), np.random.default_rng(0)
-    for k, source in enumerate(z):  # fresh noise in each slice, so that it packs like a thin real one
-        plane = volume.voxels[..., source][np.ix_(x, y)].clip(-1000)
-        voxels[..., k] = plane + (plane > -1000) * 12 * rng.standard_normal(shape[:2], np.float32)
-    affine = volume.grid.affine @ np.diag([*np.divide(volume.grid.shape, shape), 1])
-    if form.startswith("nii"):
-        nibabel.save(nibabel.Nifti1Image(voxels, LPS_TO_RAS @ affine), path)
-        return path
-    return write_series(
-        path, voxels, affine, syntax=uid.JPEGLosslessSV1 if form == "jpeg" else uid.ExplicitVRLittleEndian
-    )
-
-
-def peer_read(path: Path) -> object:
-    if path.is_dir():
-        return SimpleITK.ReadImage(SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames(str(path)))
-    return np.asanyarray(nibabel.load(path, mmap=False).dataobj)
-
-
-def warm(job: Callable[[], object], repeats: int = 5) -> float:
-    """The median of ``repeats`` runs, after one that is not timed."""
-    job()
-    return statistics.median(once(job) for _ in range(repeats))
-
-
-def once(job: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    job()
-    return time.perf_counter() - start
-
-
-def command(*arguments: object, repeats: int = 3) -> tuple[float, float]:
-    """The median seconds and the peak MB of a new process."""
-    words, outputs = [sys.executable, "-c", MEASURED, *map(str, arguments)], []
-    times = [
-        once(lambda: outputs.append(subprocess.run(words, check=True, capture_output=True).stdout))
-        for _ in range(repeats)
-    ]
-    return statistics.median(times), int(outputs[-1].split()[-1]) / 1024
-
-
-def show(title: str, header: list[str], rows: list[list[object]]) -> None:
-    print(f"\n{title}")
-    print_table(
-        header, [[f"{cell:.2f}" if isinstance(cell, float) else cell for cell in row] for row in rows]
-    )
+CORES = sorted(os.sched_getaffinity(0))
 
 
 def locate_by_format(size: str, repeats: int) -> dict[str, tuple[float, float, float, float]]:
@@ -136,25 +56,37 @@ def full_size() -> dict[str, tuple[float, float, float, float]]:
 
 def locate() -> None:
     locate_by_format("small", 3)
-    (peer, ours, new, memory), (gzip_peer, gzip_ours, *_) = full_size()["dicom"], full_size()["nii.gz"]
-    torso = Path(DATA, "dicom/torso") if DATA else scan("full", "dicom")
-    volume, torso_peer = organloc.read_volume(torso), warm(partial(peer_read, torso))
-    network, forest = (warm(partial(organloc.locate, volume, method=m), 9) for m in ("network", "forest"))
-    show(
-        "Targets",
-        ["measure", "figure", "at most"],
-        [
-            ["DICOM to boxes, to SimpleITK's read", ours / peer, 1.0],
-            [".nii.gz to boxes, to nibabel's read", gzip_ours / gzip_peer, 1.0],
-            ["a new process, to SimpleITK's warm read", new / peer, 3.0],
-            ["peak MB", round(memory), 500],
-            ["network, torso in memory, seconds", network, 0.3],
-            ["  to SimpleITK's read of it", network / torso_peer, ""],
-            ["forest, torso in memory, seconds", forest, 0.25],
-            ["  to SimpleITK's read of it", forest / torso_peer, 1.2],
-            ["--help, seconds", command("--help", repeats=7)[0], 0.2],
-        ],
-    )
+    (peer, ours, new, _), ct = full_size()["dicom"], scan("full", "dicom")
+    result, volume = organloc.locate(ct), organloc.read_volume(Path(DATA, "dicom/torso") if DATA else ct)
+    jobs = {
+        "all structures with levels": (partial(organloc.locate, ct, organs="all"), 0.9),
+        "the liver alone": (partial(organloc.locate, ct, organs="liver"), 0.25),
+        "a SEG from a result": (partial(organloc.export_result, result, WORK / "seg", "seg"), 0.7),
+        "an RTSTRUCT from a result": (partial(organloc.export_result, result, WORK / "rt", "rtstruct"), 0.7),
+        "torso in memory, 11 organs": (partial(organloc.locate, volume), ""),
+        "torso in memory, all structures": (partial(organloc.locate, volume, organs="all"), ""),
+        "torso in memory, forest": (partial(organloc.locate, volume, method="forest"), ""),
+    }
+    timed = {"11 organs": (ours, 0.35), "11 organs, a new process": (new, 0.9)}
+    timed |= {name: (warm(job), target) for name, (job, target) in jobs.items()}
+    rows = [[name, seconds, seconds / peer, target] for name, (seconds, target) in timed.items()]
+    rows += [
+        ["peak MB, all structures", "", round(command("locate", ct, "--organ", "all", repeats=1)[1]), 400]
+    ]
+    show("Targets, to SimpleITK's read of the full DICOM", ["measure", "seconds", "figure", "at most"], rows)
+
+
+def cores() -> None:
+    """The only section that uses every core."""
+    os.sched_setaffinity(0, CORES)
+    rows = []
+    for count in (count for count in (1, 2, 4, 8, 16) if count <= len(CORES)):
+        set_threads(count)
+        jobs = (partial(organloc.locate, scan("full", "dicom"), organs=organs) for organs in (None, "all"))
+        rows.append([count, *map(warm, jobs)])
+    set_threads(None)
+    os.sched_setaffinity(0, CORES[:2])
+    show("Full DICOM to boxes, in seconds", ["threads", "11 organs", "all structures"], rows)
 
 
 def scale() -> None:
@@ -179,6 +111,14 @@ def features() -> None:
                 ["crop", ct, "--organ", "liver", "-o", out / "liver.nii.gz"],
             ),
             "audit": (partial(organloc.audit, ct, "chest"), ["audit", ct, "--protocol", "chest"]),
+            "locate --organ all": (
+                partial(organloc.locate, ct, organs="all"),
+                ["locate", ct, "--organ", "all"],
+            ),
+            "audit --protocol auto": (
+                partial(organloc.audit, ct, "auto"),
+                ["audit", ct, "--protocol", "auto"],
+            ),
             "simulate": (partial(organloc.simulate_scouts, ct), ["simulate", ct, "-o", out]),
         }
         for kind in EXPORTS:
@@ -198,7 +138,9 @@ def training() -> None:
     """On four copies of the built-in torso, which times the code and says nothing of accuracy."""
     folder, volume = WORK / "dataset", example_volume()
     folder.mkdir()
-    files = {"labels": example_labels()} | {str(n): volume.voxels for n in range(4)}
+    files = {"labels": example_labels() * (example_labels() <= len(group("default")))} | {
+        str(n): volume.voxels for n in range(4)
+    }
     for name, voxels in files.items():
         nibabel.save(nibabel.Nifti1Image(voxels, LPS_TO_RAS @ volume.grid.affine), folder / f"{name}.nii.gz")
     cases = [
@@ -232,15 +174,15 @@ def script(name: str) -> None:
 
 def main() -> None:
     sections: dict[str, Callable[[], None]] = {
-        job.__name__: job for job in (locate, scale, features, training)
+        job.__name__: job for job in (locate, scale, cores, features, training)
     }
-    sections |= {name: partial(script, name) for name in ("scouts", "index", "forest")}
+    sections |= {name: partial(script, name) for name in ("dataset", "pacs", "scouts", "index", "forest")}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--only", action="append", choices=sections, metavar="SECTION")
     chosen = parser.parse_args().only or sections
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    os.sched_setaffinity(0, CORES[:2])
     with SCRATCH:
         for name in chosen:
             sections[name]()

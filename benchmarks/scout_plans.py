@@ -46,15 +46,25 @@ def plan_rows(name: str, results: Results, calibration: Results) -> Iterator[lis
     for patient in {pair.patient for pair, _ in results}:
         margins = margins_of(each for each in calibration if each[0].patient != patient)
         for pair, result in (each for each in results if each[0].patient == patient):
-            walls = margins[views_key(result.scouts)]
+            model, views = load_model().with_margins(margins), views_key(result.scouts)
             organs = {
-                organ: replace(found, safe_box=found.box and found.box.grown(walls[organ]))
+                organ: replace(
+                    found,
+                    safe_box=found.box
+                    and found.box.grown(model.margins_of(organ, views, result.spreads[organ])),
+                )
                 for organ, found in result.items()
             }
             planned.append((pair, result, plan_scans(organs, result.scouts)[0]))
     for protocol in load_protocols().values():
-        whole = [each for each in planned if measures.true_status(each[0], protocol.organs) == "complete"]
+        whole = [
+            each
+            for each in planned
+            if measures.true_status(each[0], protocol.organs_among(each[1])) == "complete"
+        ]
         given = [(pair, result, plan) for pair, result, plans in whole if (plan := plans[protocol.name])]
+        if not given:
+            continue
         spare = np.array([measures.spare_length(pair, plan.box, plan.organs) for pair, _, plan in given])
         errors = np.mean([measures.wall_errors(pair, result, plan.organs) for pair, result, plan in given], 0)
         yield [
@@ -64,6 +74,7 @@ def plan_rows(name: str, results: Results, calibration: Results) -> Iterator[lis
             f"{len(given)} of {len(whole)}",
             f"{errors[1, 2]:.1f} / {errors[0, 2]:.1f}",
             f"{(spare >= 0).all(axis=1).mean():.1%}",
+            " / ".join(f"{share:.0%}" for share in (spare >= 0).mean(axis=0)[::-1]),
             f"{spare.clip(0).sum(axis=1).mean():.1f}",
             f"{max(0, -spare.min()):.1f}",
         ]
@@ -90,7 +101,17 @@ def main() -> None:
     rows = [row for views, each in by_views.items() for row in plan_rows(views_key(views), each, each)]
     unseen = results_of(data.test_pairs(per_case=PAIRS_PER_CASE, style="unseen"), both)
     rows += plan_rows("ap+lateral, unseen style", unseen, by_views[both])
-    header = ["plan", "views", "patients", "given", "error top / bottom", "holds", "spare", "worst cut"]
+    header = [
+        "plan",
+        "views",
+        "patients",
+        "given",
+        "error top / bottom",
+        "holds",
+        "top / bottom",
+        "spare",
+        "worst cut",
+    ]
     print_table(header, sorted(rows, key=lambda row: str(row[0])))
     print_table(["real scout", "mean, mm", "found less read"], reading_rows(folder / "scouts"))
 

@@ -27,7 +27,7 @@ from organloc.reading.example import example_volume
 from organloc.threads import set_threads
 
 REPEATS = 15
-WARM_TARGETS = {"network": 0.1, "aam": 0.5}  # seconds
+WARM_TARGETS = {"network": 0.08, "aam": 0.5}  # seconds
 TRAINING_TARGET = 20 * 60
 
 

@@ -10,6 +10,8 @@ import organloc
 PACKAGE = Path(organloc.__file__).parent
 LAYERS = [
     "cli",
+    "monai",
+    "torchio",
     "cohort",
     "training",
     "pipeline",

@@ -19,7 +19,7 @@ def saved(tmp_path):
 
 def test_a_file_adds_protocols_and_replaces_those_of_the_same_name(saved):
     protocols = load_protocols(saved('[Chest]\norgans = ["lungs"]\nmargins = 4\n[renal]\norgans = "kidneys"'))
-    assert list(protocols) == ["chest", "cardiac", "upper_abdomen", "renal"]
+    assert list(protocols) == [*load_protocols(), "renal"]
     assert (protocols["chest"].wall_margins == 4).all()
     assert not load_protocols()["chest"].wall_margins.any()
 

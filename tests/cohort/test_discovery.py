@@ -13,7 +13,7 @@ from support.results import made_result
 from support.toy_scouts import scouts_of, toy_pair
 
 import organloc
-from organloc.cohort.discovery import Discovery
+from organloc.cohort.discovery import FolderDiscovery
 from organloc.cohort.journal import open_journal
 from organloc.export.dicom_scouts import write_scouts
 from organloc.reading.example import example_labels, example_volume
@@ -110,8 +110,7 @@ def test_scouts_pair_up_by_study_across_series_and_folders(tmp_path, scouts):
     assert (pair["path"], pair["kind"], pair["views"]) == (str(tmp_path / "apart"), "scout", "ap lateral")
     assert (volume["kind"], single["views"]) == ("ct", "ap")
     assert (
-        pair["heart_z_max"]
-        == organloc.locate_scout(pair["path"]).to_dict()["organs"]["heart"]["box"]["max"][2]
+        pair["plan_chest_z_max"] == organloc.locate_scout(pair["path"]).to_dict()["plans"]["chest"]["z_max"]
     )
     assert single["heart_y_max"] is None
 
@@ -182,8 +181,8 @@ def test_the_work_on_a_flat_folder_grows_in_step_with_it(tmp_path):
             (folder / f"{number}-{number % series}").touch()
         with open_journal(None) as journal:
             journal.database.set_progress_handler(lambda: steps.append(None), 100)
-            discovery = Discovery(journal)
-            discovery.list_files(folder)
+            discovery = FolderDiscovery(folder, journal)
+            discovery.list_all()
             while discovery.plan_survey():
                 list(discovery.survey(survey))
             assert len(list(discovery.bundles())) == series

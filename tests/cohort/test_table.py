@@ -31,7 +31,7 @@ def test_a_row_says_what_locate_and_audit_say(tmp_path):
         ]
     assert (row["path"], row["error"], row["organloc_format"]) == (str(ct), None, 1)
     assert (row["size_k"], row["spacing_k"]) == (result.grid.shape[2], result.grid.spacing[2])
-    assert row["body_range"] == "chest abdomen pelvis"
+    assert row["body_range"] == "head neck chest abdomen pelvis"
     audit = organloc.audit(result, "chest").to_dict()
     assert row["audit_inferior_excess_mm"] == audit["inferior"]["excess"] > 100
     assert row["audit_unneeded_share"] == audit["unneeded_share"]

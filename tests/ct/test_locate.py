@@ -1,4 +1,4 @@
-"""What ``locate`` promises, shown on the synthetic torso, on which no model trains."""
+"""What ``locate`` promises, shown on the synthetic body, on which no model trains."""
 
 import json
 import multiprocessing
@@ -13,10 +13,10 @@ from organloc.core.geometry import Box, VoxelGrid
 from organloc.core.raster import Raster
 from organloc.core.structures import group
 from organloc.ct.estimate import Estimate
-from organloc.ct.localizer import analyse
 from organloc.ct.model import Calibration, CtModel
 from organloc.models import StoredModel
 from organloc.reading.example import example_labels, example_volume
+from organloc.training.ct.measures import analysed
 from organloc.training.ct.phantoms import phantom
 
 ORGANS = group("default")
@@ -48,7 +48,7 @@ def test_every_organ_is_found_whole(method):
     result = organloc.locate(VOLUME, method=method)
     assert {organ.status for organ in result.values()} == {"complete"}
     assert mean_error(result) < TOLERANCE[method]
-    assert result.body_range == ("chest", "abdomen", "pelvis")
+    assert result.body_range == ("head", "neck", "chest", "abdomen", "pelvis")
     assert result.findings == ()
 
 
@@ -67,7 +67,17 @@ def test_the_safe_box_holds_the_box_and_voxels_index_it(whole):
 def test_the_json_has_the_documented_keys(whole):
     stored = json.loads(json.dumps(whole.to_dict(), allow_nan=False))
     assert (stored["schema"], stored["frame"], stored["source"]["synthetic"]) == (1, "LPS", True)
-    assert stored["organs"]["liver"].keys() == {"status", "confidence", "cut", "box", "safe_box", "voxels"}
+    assert stored["organs"]["liver"].keys() == {
+        "status",
+        "confidence",
+        "cut",
+        "box",
+        "safe_box",
+        "voxels",
+        "expected_error",
+        "volume_ml",
+        "mean_hu",
+    }
 
 
 def test_asking_for_one_organ_gives_the_same_box(whole):
@@ -149,10 +159,7 @@ def test_a_mirror_image_gives_no_confident_side():
     assert result["kidney_left"].confidence <= 0.5 < result["liver"].confidence
 
 
-MISSES_THE_GALLBLADDER = pytest.mark.xfail(reason="see the limits in docs/forest.md", strict=True)
-
-
-@pytest.mark.parametrize("method", ["network", pytest.param("forest", marks=MISSES_THE_GALLBLADDER)])
+@each_method
 def test_the_real_torso_has_all_its_organs(real_data, method):
     assert all(organ.box for organ in organloc.locate(real_data / "dicom/torso", method=method).values())
 
@@ -175,7 +182,7 @@ def test_boxes_in_the_real_torso_agree_with_its_references(real_data, method):
 def test_a_real_head_holds_no_organ(real_data, method):
     result = organloc.locate(real_data / "dicom/head-tilted-uneven", method=method)
     assert {organ.status for organ in result.values()} == {"absent"}
-    assert result.body_range == ()
+    assert result.body_range == ("head",)
     assert not any("contradicts" in finding.message for finding in result.findings)
 
 
@@ -200,5 +207,5 @@ def test_of_partners_in_one_place_the_likelier_stays_but_heart_chambers_may_over
     calibration = Calibration([1.0], 0.0, 1.0, 1.0).to_dict()
     model = CtModel(StoredModel("ct", "told", {"organs": names, "calibration": calibration}, {}))
     vars(model)["method"] = Overlapping()
-    organs = analyse(model, Raster(VOLUME.voxels, VOLUME.grid.box), VOLUME.grid, names).organs
+    organs = analysed(model, Raster(VOLUME.voxels, VOLUME.grid.box), names).organs
     assert [name for name in names if organs[name].status == "absent"] == ["kidney_right"]

@@ -76,7 +76,7 @@ def test_a_label_map_stored_in_another_axis_order_is_cut_alike(tmp_path):
     turned = nibabel.Nifti1Image(volume.voxels, LPS_TO_RAS @ grid.affine).as_reoriented(
         [[2, -1], [0, 1], [1, -1]]
     )
-    cropped = cut_to(volume, made_result(grid), ["liver"]).with_companions({tmp_path: read_volume(turned)})
+    cropped = cut_to(volume, made_result(grid), ["liver"], 5, {tmp_path: read_volume(turned)})
     np.testing.assert_array_equal(cropped.companions[tmp_path].voxels, cropped.volume.voxels)
 
 
@@ -86,7 +86,7 @@ def test_a_label_map_on_another_grid_is_refused(tmp_path):
     shifted[2, 3] += 3
     for other in (VoxelGrid(grid.shape, shifted), VoxelGrid((61, 45, 27), grid.affine), GRIDS["oblique"]):
         with pytest.raises(InputError, match="not on the scan's grid"):
-            cut_to(numbered(grid), made_result(grid), ["liver"]).with_companions({tmp_path: numbered(other)})
+            cut_to(numbered(grid), made_result(grid), ["liver"], 5, {tmp_path: numbered(other)})
 
 
 def test_the_command_cuts_a_scan_and_its_labels_round_the_whole_organ(files, tmp_path):

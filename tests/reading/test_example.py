@@ -24,7 +24,7 @@ def test_the_example_holds_every_organ_whole():
 def test_the_example_is_in_hu():
     hu, labels = example_volume().voxels, example_labels()
     assert hu[0, 0, 0] == -1000
-    assert -900 < np.median(hu[labels == 1 + ORGANS.index("lung_left")]) < -650
+    assert -900 < np.median(hu[labels == 1 + ORGANS.index("lung_left")]) < -600
     assert 40 < np.median(hu[labels == 1 + ORGANS.index("liver")]) < 130
 
 

@@ -57,7 +57,7 @@ def test_a_plan_without_support_is_none_with_the_reason(lung, reason):
 
 
 def test_a_model_without_the_organs_gives_no_plan():
-    plans, (finding,) = plan_scans(chest(), SCOUTS)
+    plans, (finding, *_) = plan_scans(chest(), SCOUTS)
     assert plans["upper_abdomen"] is None and "needs liver" in finding.message
 
 

@@ -1,4 +1,4 @@
-"""The bundled models on real scouts, which they never trained on."""
+"""The bundled models on real scouts. The network saw all but the two with readings, without labels."""
 
 import json
 from dataclasses import replace

@@ -40,7 +40,7 @@ def test_found_and_inferred_landmarks_look_different_and_plans_are_drawn():
     assert pixels_of(scout_picture.FOUND, detected=True) > 300
     assert pixels_of(scout_picture.FOUND, detected=False) == 0
     assert pixels_of(scout_picture.INFERRED, detected=False) > 100
-    assert pixels_of(scout_picture.PLAN_COLOURS[1], detected=True) > 100
+    assert pixels_of(scout_picture.PLAN_COLOURS[0], detected=True) > 100
 
 
 def test_views_far_apart_in_z_make_a_picture_of_ordinary_size():

@@ -7,8 +7,8 @@ from organloc.core.structures import group
 from organloc.ct.model import load_model
 from organloc.reading.example import example_labels, example_volume
 from organloc.training.ct import variants
-from organloc.training.ct.calibration import WallErrors, conformal_margins
 from organloc.training.ct.evaluation import Outcome, box_figures, outcomes_of
+from organloc.training.ct.margins import Margins, WallErrors
 from organloc.training.ct.measures import map_measures, wall_distance
 from organloc.training.datasets.case import LabelledScan, Reference
 
@@ -49,22 +49,26 @@ def test_a_rare_organ_weighs_fully():
     assert (overall["mean"], overall["count"], overall["patients"]) == (6, 10, 9)
 
 
-def test_a_missed_organ_is_scored_with_the_whole_scan(scan):
+def test_a_missed_organ_counts_50_mm(scan):
     air = LabelledScan(
         Raster(np.full(scan.hu.shape, -1000, np.int16), scan.hu.box), scan.labels, scan.references
     )
     liver = box_figures(outcomes_of(load_model(), air, ORGANS, "case", "patient"))["liver"]
     assert (liver["missed"], liver["iou"]) == (1, 0)
-    assert liver["mean"] == wall_distance(scan.hu.box, scan.references["liver"])
+    assert liver["mean"] == 50
 
 
 def test_conformal_margins_cover_new_errors_and_follow_the_spread():
     rng = np.random.default_rng(0)
     spreads = rng.uniform(1, 10, (2300, 2, 3))
-    errors = [WallErrors("p", "liver", True, rng.normal(0, spread), spread) for spread in spreads]
-    floor, factor = conformal_margins(errors[:300])
-    held = np.mean([(error.shortfall <= factor * (floor + error.spread)).all() for error in errors[300:]])
-    assert 0.94 < held < 0.99
+    errors = [
+        WallErrors(str(n), "liver", 1.0, rng.normal(0, spread), spread) for n, spread in enumerate(spreads)
+    ]
+    margins = Margins.fitted(errors[:300])
+    held = np.mean([(error.shortfall <= margins.of(error)).all() for error in errors[300:]])
+    assert 0.94 < held < 0.995
+    few = Margins.fitted(errors[:2])
+    assert np.mean([(error.shortfall <= few.of(error)).all() for error in errors[300:]]) > 0.95
 
 
 def test_a_cut_scan_has_the_right_references(scan):

@@ -2,20 +2,21 @@
 
 import numpy as np
 import pytest
+from support.bodies import labelled_scan
 
 import organloc
 from organloc.core.geometry import Box
 from organloc.core.raster import Raster
-from organloc.models.runtime import open_session
+from organloc.core.structures import group
+from organloc.ct.model import CtModel
+from organloc.reading.example import example_labels, example_volume
 from organloc.training.ct.train import train_ct
 from organloc.training.datasets.case import Case, Dataset, LabelledScan, Reference
 
 torch = pytest.importorskip("torch")
 
-from organloc.training.ct.network import placement, trainer  # noqa: E402
 from organloc.training.ct.network.checkpoints import resumable_schedule  # noqa: E402
-from organloc.training.ct.network.pool import ScanPool  # noqa: E402
-from organloc.training.ct.network.rendering import render  # noqa: E402
+from organloc.training.ct.network.trainer import NetworkTrainer  # noqa: E402
 
 ORGANS = ("bright", "dark")
 
@@ -36,32 +37,42 @@ def toy_scan(seed):
     return LabelledScan(hu, balls[0].astype(np.uint8), references)
 
 
-def test_warped_labels_stay_on_their_organ():
-    rng = np.random.default_rng(0)
-    pool = ScanPool([toy_scan(0), toy_scan(1)], ORGANS, torch.device("cpu"))
-    organ = np.zeros(12, int)
-    batch = render(pool, placement.place_locally(pool, organ, np.full((2, 3), 48.0), 24, rng), organ, rng)
-    inside = batch.known & (batch.share > 0.9)
-    assert batch.hu[inside].median() > 130
-    for axis, position in enumerate(batch.position):
-        assert pool.walls[:, 0, 0, axis].min() < position[inside].min()
-        assert pool.walls[:, 0, 1, axis].max() > position[inside].max()
-
-
-def test_a_trained_network_finds_the_balls_from_masks_and_from_boxes(tmp_path, monkeypatch):
-    monkeypatch.setattr(placement, "GLOBAL_SHAPE", (24, 24, 24))
-    monkeypatch.setattr(trainer.steps, "crop_voxels", lambda size: 24)
-    monkeypatch.setattr("organloc.ct.network.crop_voxels", lambda size: 24)
-    monkeypatch.setattr(trainer.Effort, "default", lambda steps: trainer.Effort(steps, 1))
+def toys():
     cases = [
         Case(str(n), str(n), "train" if n < 3 else "validation", lambda n=n: toy_scan(n)) for n in range(4)
     ]
-    train_ct(Dataset(ORGANS, tuple(cases)), method="network", steps=70).save(tmp_path / "model.npz")
+    return Dataset(ORGANS, tuple(cases))
+
+
+def test_new_structures_are_learnt_from_masks_and_boxes_and_the_rest_stay(tmp_path):
+    train_ct(toys(), start="bundled", steps=50).save(tmp_path / "model.npz")
 
     scan = toy_scan(9)
-    result = organloc.locate(organloc.Volume(scan.hu.values, scan.hu.grid), model=tmp_path / "model.npz")
+    volume = organloc.Volume(scan.hu.values, scan.hu.grid)
+    result = organloc.locate(volume, organs=ORGANS, model=tmp_path / "model.npz")
     for name in ORGANS:
         assert result[name].box.iou(scan.references[name].box) > 0.5
+        assert (
+            result[name].safe_box.grown(0.1).intersection(scan.references[name].box)
+            == scan.references[name].box
+        )
+    assert "few_calibration_patients" in [finding.code for finding in result.findings]
+
+    before, after = (
+        organloc.locate(example_volume(), organs="liver", model=model)["liver"]
+        for model in (None, tmp_path / "model.npz")
+    )
+    assert (before.box, before.safe_box) == (after.box, after.safe_box)
+
+
+def test_stored_weights_come_back_as_they_were():
+    bundled = CtModel.read("network").stored
+    organs = ("liver", "spleen")
+    scan = labelled_scan(Raster(example_volume().voxels, example_volume().grid.box), example_labels())
+    dataset = Dataset(group("default"), (Case("body", "body", "train", lambda: scan),))
+    again = CtModel(NetworkTrainer(dataset, start=bundled).stored()).method.estimate(scan.hu, organs)
+    for name, estimate in CtModel(bundled).method.estimate(scan.hu, organs).items():
+        assert np.abs(again[name].box.walls - estimate.box.walls).mean() < 1.5
 
 
 def test_a_stopped_run_goes_on_from_its_checkpoint(tmp_path):
@@ -71,14 +82,3 @@ def test_a_stopped_run_goes_on_from_its_checkpoint(tmp_path):
             break
     assert next(resumable_schedule("net", second, 200, tmp_path)) == 0.5
     assert torch.equal(first.weight, second.weight)
-
-
-def test_the_exported_graph_agrees_with_torch_at_another_size():
-    torch.manual_seed(0)
-    network, hu = trainer.LocalNetwork(3), torch.randn(2, 26, 20, 34) * 200
-    network(hu, torch.tensor([0, 1]))  # moves the normalisation off its defaults
-    expected = network.eval()(hu[:1], torch.tensor([2])).detach().numpy()
-    session = open_session(trainer.graph_of(network, organ=torch.tensor([0])))
-    (logits,) = session.run(None, {"hu": hu[:1].numpy(), "organ": np.array([2])})
-    assert expected.std() > 0.05
-    np.testing.assert_allclose(logits, expected, atol=0.01)

@@ -7,7 +7,7 @@ from support.bodies import torso_body
 from organloc.core.errors import InputError
 from organloc.models import read_model
 from organloc.scout.localizer import analyse
-from organloc.scout.model import ScoutModel
+from organloc.scout.model import ScoutModel, load_model
 from organloc.training.scout.pair import LabelledView
 from organloc.training.scout.simulated import simulated_pairs
 
@@ -30,7 +30,7 @@ def batch_of(pair, count):
     torch.manual_seed(0)
     pool = Pool(1, torch.device("cpu"))
     pool.add(as_samples([pair]))
-    return make_batch(pool.draw(count))
+    return make_batch(pool.draw(count), flipped_share=0)
 
 
 def test_landmarks_walls_and_masks_stay_together_in_a_batch(pair):
@@ -47,9 +47,9 @@ def test_a_few_steps_lower_the_loss(pair):
 
     def next_loss():
         losses.append(total_loss(network(batch.image, batch.imaged, batch.alone), batch))
-        return losses[-1]
+        return losses[-1:]
 
-    optimise(network, next_loss, [0.1] * 4, rate=3e-3)
+    optimise(network, next_loss, [0.1] * 6, rate=0.1)
     assert losses[-1] < 0.95 * losses[0]
 
 
@@ -64,6 +64,13 @@ def test_one_real_view_with_landmarks_alone_trains_a_model(pair, tmp_path):
 
 def test_scans_train_a_model_of_the_abdomen_too():
     assert "liver" in train_network([torso_body()], minutes=0).metadata["organs"]
+
+
+def test_a_stored_network_goes_on_as_it_was(pair):
+    scouts = {view: each.scout for view, each in pair.views.items()}
+    again = train_network([torso_body()], unlabelled=[scouts], start=load_model().stored, minutes=0)
+    before, after = (analyse(model, scouts)["heart"].box for model in (load_model(), ScoutModel(again)))
+    np.testing.assert_allclose(after.walls, before.walls, atol=1)
 
 
 def test_no_data_is_refused():

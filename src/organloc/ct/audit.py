@@ -16,6 +16,7 @@ from organloc.core.results import SCHEMA, Coverage, OrganResult, Result
 from organloc.core.structures import structure
 from organloc.ct.dose import Dose, dose_of
 from organloc.ct.frames import moved_box, moved_grid
+from organloc.ct.gaps import TOUCHING, meeting
 from organloc.ct.protocol_choice import choose_protocol
 
 Verdict = Literal["covered", "short", "absent", "unmatched"]
@@ -129,7 +130,7 @@ def audit_result(result: Result, candidates: Sequence[Protocol], others: Iterabl
     boxes = {name: moved_box(box, frame) for name in names if (box := result[name].box)}
     if absent := [name for name in names if name not in boxes]:
         findings.append(Finding("organ_absent", f"The scan does not show {', '.join(absent)}."))
-    cut = {side for name in boxes for side in result[name].cut}
+    cut = {side for name in boxes for side in _cut_by_the_edge(result[name], coverage)}
     if sides := sorted(cut.difference(ends_in_header)):
         message = f"The field of view cuts the target on these sides: {', '.join(sides)}."
         findings.append(Finding("field_of_view_cut", message))
@@ -147,7 +148,7 @@ def audit_result(result: Result, candidates: Sequence[Protocol], others: Iterabl
             tolerance = max(chosen.tolerance, _own_error(result[outermost], side))
             beyond = float(OUTWARD[n, 0] * (scanned[n] - target.walls[n, 2]))
             ends[n] = _end(beyond, tolerance, cut=side in cut or place in unscanned)
-        holes = [gap if "gap" in unscanned else gap.intersection(target) for gap in gaps]
+        holes = [gap if "gap" in unscanned else gap.intersection(target.grown(TOUCHING)) for gap in gaps]
         missing = sum(float(hole.size[2]) for hole in holes if hole)
     needed = [scanned[n] - OUTWARD[n, 0] * end.excess for n, end in enumerate(ends) if end]
     return Audit(
@@ -163,6 +164,12 @@ def audit_result(result: Result, candidates: Sequence[Protocol], others: Iterabl
         findings=tuple(findings),
         result=result,
     )
+
+
+def _cut_by_the_edge(organ: OrganResult, coverage: Coverage) -> set[str]:
+    """The sides on which it is cut, but for those on which it ends in a gap."""
+    assert organ.box
+    return set(organ.cut).difference(np.array(SIDES)[meeting(organ.box, coverage.gaps, coverage.grid.box)[1]])
 
 
 def _own_error(organ: OrganResult, side: str) -> float:

@@ -12,7 +12,7 @@ from pydicom import Dataset, FileMetaDataset
 from organloc import __version__
 from organloc.core.geometry import VoxelGrid
 from organloc.core.seals import BLANK
-from organloc.dicom.references import SourceSeries, SourceSlice
+from organloc.dicom.references import SourceSeries
 from organloc.dicom.terms import Code, organ_codes
 
 DESCRIPTION = "organloc organ estimates, automatic, not for clinical use"
@@ -69,12 +69,6 @@ def coded_organ(name: str) -> list[Dataset]:
     if side is not None:
         sequence[0].SegmentedPropertyTypeModifierCodeSequence = coded(side)
     return sequence
-
-
-def reference_to(source: SourceSlice, **attributes: Any) -> Dataset:
-    if source.frame is not None:
-        attributes["ReferencedFrameNumber"] = source.frame + 1
-    return item(ReferencedSOPClassUID=source.class_uid, ReferencedSOPInstanceUID=source.uid, **attributes)
 
 
 def derived_object(

@@ -9,6 +9,7 @@ import numpy as np
 from pydicom import Dataset, uid
 
 from organloc.core.structures import structure
+from organloc.dicom.encoding import Encoder
 from organloc.dicom.objects import (
     DESCRIPTION,
     Contents,
@@ -16,20 +17,20 @@ from organloc.dicom.objects import (
     coded_organ,
     derived_object,
     item,
-    reference_to,
 )
 from organloc.dicom.references import SourceSeries, SourceSlice
 from organloc.dicom.terms import organ_label
 
 SERIES_NUMBER = 9002
+ENCODER = Encoder(is_implicit=True)  # with explicit types, a contour's data could be no longer than 64 kB
 STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"  # what planning systems expect a referenced study to be called
 
 
 def structure_set(contents: Contents, source: SourceSeries) -> Dataset:
-    contours: dict[str, list[Dataset]] = {name: [] for name in contents.names}
+    contours: dict[str, list[bytes]] = {name: [] for name in contents.names}
     for name, k, mask in contents.masks:
         for outline in _outlines(mask):
-            points = contents.grid.index_to_world(np.insert(outline, 2, k, axis=1))
+            points = contents.grid.index_to_world(np.column_stack([outline, np.full(len(outline), k)]))
             contours[name].append(_contour(points, source.slices[k]))
 
     structures = derived_object(
@@ -43,7 +44,6 @@ def structure_set(contents: Contents, source: SourceSeries) -> Dataset:
             StructureSetDate=structures.SeriesDate,
             StructureSetTime=structures.SeriesTime,
             ApprovalStatus="UNAPPROVED",
-            ReferencedFrameOfReferenceSequence=[_frame_of_reference(source)],
             StructureSetROISequence=[
                 item(
                     ROINumber=number,
@@ -54,20 +54,21 @@ def structure_set(contents: Contents, source: SourceSeries) -> Dataset:
                 )
                 for number, name in enumerate(contours, 1)
             ],
-            ROIContourSequence=[
-                _roi(number, name, contours[name]) for number, name in enumerate(contours, 1)
-            ],
             RTROIObservationsSequence=[_observation(number, name) for number, name in enumerate(contours, 1)],
         )
     )
-    # With explicit types, a contour's data could be no longer than 64 kB.
+    regions = (_roi(number, name, contours[name]) for number, name in enumerate(contours, 1))
+    ENCODER.add_sequence(structures, "ROIContourSequence", regions)
+    ENCODER.add_sequence(structures, "ReferencedFrameOfReferenceSequence", [_frame_of_reference(source)])
     return as_file(structures, uid.ImplicitVRLittleEndian)
 
 
 def _outlines(mask: np.ndarray) -> Iterator[np.ndarray]:
     """Polygons of (i, j) that pass between the voxels of ``mask[j, i]`` and the rest, with keyholes."""
-    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
-    padded = np.pad(mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], 1)
+    rows = np.flatnonzero(mask.any(axis=1))
+    columns = np.flatnonzero(mask[rows[0] : rows[-1] + 1].any(axis=0))
+    padded = np.zeros((rows[-1] - rows[0] + 3, columns[-1] - columns[0] + 3))
+    padded[1:-1, 1:-1] = mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
     filled: Any = contourpy.contour_generator(z=padded, fill_type="OuterOffset").filled(0.5, 2)
     for points, starts in zip(*filled, strict=True):
         polygon, *holes = (_corners(points[start:stop]) for start, stop in pairwise(starts))
@@ -79,7 +80,7 @@ def _outlines(mask: np.ndarray) -> Iterator[np.ndarray]:
 
 def _corners(closed: np.ndarray) -> np.ndarray:
     steps = np.diff(closed, axis=0)
-    return closed[:-1][(steps != np.roll(steps, 1, axis=0)).any(axis=1)]
+    return closed[:-1][(steps != np.concatenate([steps[-1:], steps[:-1]])).any(axis=1)]
 
 
 def _with_keyhole(polygon: np.ndarray, hole: np.ndarray) -> np.ndarray:
@@ -93,23 +94,19 @@ def _with_keyhole(polygon: np.ndarray, hole: np.ndarray) -> np.ndarray:
     return np.concatenate([polygon[: edge + 1], mouth, hole, hole[:1], mouth, polygon[edge + 1 :]])
 
 
-def _contour(points: np.ndarray, source: SourceSlice) -> Dataset:
-    contour = item(
-        ContourImageSequence=[reference_to(source)],
+def _contour(points: np.ndarray, source: SourceSlice) -> bytes:
+    return ENCODER.item(
+        ContourImageSequence=ENCODER.reference_to(source),
         ContourGeometricType="CLOSED_PLANAR",
-        NumberOfContourPoints=len(points),
+        NumberOfContourPoints=str(len(points)),
+        ContourData=(("%.3f\\" * points.size) % tuple(points.ravel().tolist()))[:-1],
     )
-    # Stored as the bytes of a decimal string: pydicom takes seconds to check a million numbers one by one.
-    text = "\\".join(map("{:.3f}".format, points.ravel().tolist()))
-    contour.add_new("ContourData", "OB", (text + " " * (len(text) % 2)).encode())
-    return contour
 
 
-def _roi(number: int, name: str, contours: list[Dataset]) -> Dataset:
-    roi = item(ReferencedROINumber=number, ROIDisplayColor=list(structure(name).rgb))
-    if contours:
-        roi.ContourSequence = contours
-    return roi
+def _roi(number: int, name: str, contours: list[bytes]) -> bytes:
+    colour = "\\".join(map(str, structure(name).rgb))
+    drawn = {"ContourSequence": b"".join(contours)} if contours else {}
+    return ENCODER.item(ReferencedROINumber=str(number), ROIDisplayColor=colour, **drawn)
 
 
 def _observation(number: int, name: str) -> Dataset:
@@ -122,13 +119,13 @@ def _observation(number: int, name: str) -> Dataset:
     )
 
 
-def _frame_of_reference(source: SourceSeries) -> Dataset:
-    series = item(
-        SeriesInstanceUID=source.series_uid, ContourImageSequence=list(map(reference_to, source.slices))
-    )
-    study = item(
+def _frame_of_reference(source: SourceSeries) -> bytes:
+    images = b"".join(map(ENCODER.reference_to, source.slices))
+    study = ENCODER.item(
         ReferencedSOPClassUID=STUDY_CLASS,
         ReferencedSOPInstanceUID=source.study_uid,
-        RTReferencedSeriesSequence=[series],
+        RTReferencedSeriesSequence=ENCODER.item(
+            SeriesInstanceUID=source.series_uid, ContourImageSequence=images
+        ),
     )
-    return item(FrameOfReferenceUID=source.frame_of_reference_uid, RTReferencedStudySequence=[study])
+    return ENCODER.item(FrameOfReferenceUID=source.frame_of_reference_uid, RTReferencedStudySequence=study)

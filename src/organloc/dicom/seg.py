@@ -1,5 +1,8 @@
 """The label map as a binary DICOM Segmentation, with a frame for each source slice that an organ is on."""
 
+import struct
+from functools import cache
+
 import numpy as np
 from PIL import Image, ImageCms
 from pydicom import Dataset, uid
@@ -8,6 +11,7 @@ from pydicom.valuerep import format_number_as_ds
 
 from organloc.core.geometry import VoxelGrid
 from organloc.core.structures import structure
+from organloc.dicom.encoding import Encoder
 from organloc.dicom.objects import (
     DESCRIPTION,
     Contents,
@@ -16,12 +20,12 @@ from organloc.dicom.objects import (
     coded_organ,
     derived_object,
     item,
-    reference_to,
 )
 from organloc.dicom.references import SourceSeries
 from organloc.dicom.terms import ANATOMICAL_STRUCTURE, Code, organ_label
 
 SERIES_NUMBER = 9001
+ENCODER = Encoder(is_implicit=False)
 SEGMENTATION = Code("113076", "DCM", "Segmentation")
 SOURCE_IMAGE = Code("121322", "DCM", "Source image for image processing operation")
 # What frames are indexed by: an attribute, and the functional group that holds it.
@@ -50,11 +54,7 @@ def segmentation(contents: Contents, source: SourceSeries) -> Dataset:
             SegmentationType="BINARY",
             SegmentsOverlap="NO",
             SegmentSequence=[_segment(number, name, contents) for name, number in numbers.items()],
-            ReferencedSeriesSequence=[_series_reference(source)],
             SharedFunctionalGroupsSequence=[_shared_groups(contents.grid)],
-            PerFrameFunctionalGroupsSequence=[
-                _frame_groups(number, k, ranks[k], contents.grid, source) for number, k in frames
-            ],
             NumberOfFrames=len(frames),
             Rows=rows,
             Columns=columns,
@@ -68,6 +68,10 @@ def segmentation(contents: Contents, source: SourceSeries) -> Dataset:
         )
     )
     seg.update(_dimensions())
+    of_slices = {k: _slice_groups(k, contents.grid, source) for k in ranks}
+    groups = (_frame_groups(number, ranks[k], of_slices[k]) for number, k in frames)
+    ENCODER.add_sequence(seg, "PerFrameFunctionalGroupsSequence", groups)
+    ENCODER.add_sequence(seg, "ReferencedSeriesSequence", [_series_reference(source)])
     seg.add_new("PixelData", "OB", _join_bits(list(frames.values()), rows * columns))
     return as_file(seg, uid.ExplicitVRLittleEndian)
 
@@ -87,20 +91,22 @@ def _segment(number: int, name: str, contents: Contents) -> Dataset:
 def _cielab(name: str) -> list[int]:
     """The organ's colour as DICOM stores it: L*, a* and b*, each scaled to 16 bits."""
     swatch = Image.new("RGB", (1, 1), structure(name).rgb)
-    lab = ImageCms.profileToProfile(
-        swatch, ImageCms.createProfile("sRGB"), ImageCms.createProfile("LAB"), outputMode="LAB"
-    )
+    lab = ImageCms.applyTransform(swatch, _to_cielab())
     return [257 * int(np.asarray(band)[0, 0]) for band in lab.split()]  # type: ignore[union-attr]
 
 
-def _series_reference(source: SourceSeries) -> Dataset:
-    classes = {image.uid: image.class_uid for image in source.slices}
-    return item(
+@cache
+def _to_cielab() -> ImageCms.ImageCmsTransform:
+    return ImageCms.buildTransform(
+        ImageCms.createProfile("sRGB"), ImageCms.createProfile("LAB"), "RGB", "LAB"
+    )
+
+
+def _series_reference(source: SourceSeries) -> bytes:
+    files = dict.fromkeys(image._replace(frame=None) for image in source.slices)
+    return ENCODER.item(
         SeriesInstanceUID=source.series_uid,
-        ReferencedInstanceSequence=[
-            item(ReferencedSOPClassUID=class_uid, ReferencedSOPInstanceUID=instance_uid)
-            for instance_uid, class_uid in classes.items()
-        ],
+        ReferencedInstanceSequence=b"".join(map(ENCODER.reference_to, files)),
     )
 
 
@@ -127,17 +133,27 @@ def _shared_groups(grid: VoxelGrid) -> Dataset:
     )
 
 
-def _frame_groups(number: int, k: int, rank: int, grid: VoxelGrid, source: SourceSeries) -> Dataset:
-    image = reference_to(
-        source.slices[k], PurposeOfReferenceCodeSequence=coded(SOURCE_IMAGE), SpatialLocationsPreserved="YES"
+def _slice_groups(k: int, grid: VoxelGrid, source: SourceSeries) -> dict[str, bytes]:
+    """The functional groups that all frames on one slice share."""
+    image = ENCODER.reference_to(
+        source.slices[k],
+        PurposeOfReferenceCodeSequence=ENCODER.coded(SOURCE_IMAGE),
+        SpatialLocationsPreserved="YES",
     )
-    return item(
-        DerivationImageSequence=[
-            item(SourceImageSequence=[image], DerivationCodeSequence=coded(SEGMENTATION))
-        ],
-        FrameContentSequence=[item(DimensionIndexValues=[number, rank])],
-        PlanePositionSequence=[item(ImagePositionPatient=_decimals(grid.index_to_world((0, 0, k))))],
-        SegmentIdentificationSequence=[item(ReferencedSegmentNumber=number)],
+    position = "\\".join(_decimals(grid.index_to_world((0, 0, k))))
+    return {
+        "DerivationImageSequence": ENCODER.item(
+            SourceImageSequence=image, DerivationCodeSequence=ENCODER.coded(SEGMENTATION)
+        ),
+        "PlanePositionSequence": ENCODER.item(ImagePositionPatient=position),
+    }
+
+
+def _frame_groups(number: int, rank: int, of_slice: dict[str, bytes]) -> bytes:
+    return ENCODER.item(
+        FrameContentSequence=ENCODER.item(DimensionIndexValues=struct.pack("<2I", number, rank)),
+        SegmentIdentificationSequence=ENCODER.item(ReferencedSegmentNumber=struct.pack("<H", number)),
+        **of_slice,
     )
 
 
@@ -147,6 +163,8 @@ def _decimals(numbers: np.ndarray | list[float]) -> list[str]:
 
 def _join_bits(frames: list[np.ndarray], pixels: int) -> bytes:
     """Frames follow each other bit by bit, so only every eighth is sure to start on a byte."""
+    if pixels % 8 == 0:
+        return np.concatenate(frames).tobytes()
     eights = (frames[first : first + 8] for first in range(0, len(frames), 8))
     return b"".join(
         np.packbits(

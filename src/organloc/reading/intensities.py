@@ -106,7 +106,7 @@ def _offset(values: Histogram) -> int:
     if (air := _air_near(values, offset + AIR)) is not None:
         offset = air - AIR
     usual = min(USUAL_OFFSETS, key=lambda usual: abs(usual - offset))
-    return usual if abs(usual - offset) <= NEAR_USUAL else round(offset)
+    return usual if abs(usual - offset) <= NEAR_USUAL * (2 if air is None else 1) else round(offset)
 
 
 @cache

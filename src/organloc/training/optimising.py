@@ -1,6 +1,6 @@
 """The training loop of the networks: Muon for the kernels, Adam for the rest."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -8,29 +8,37 @@ from torch.nn import functional
 
 MOMENTUM = 0.95
 WARM_UP_STEPS = 150  # also after resuming, since checkpoints hold no momentum
+UNTRAINED_HASTE = 20.0
 DECAY_SHARE = 0.7  # of the steps, over which the rate falls to nothing
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al., 2024
 
 
 def optimise(
-    network: nn.Module, next_losses: Callable[[], Iterable[Tensor]], schedule: Iterable[float], *, rate: float
+    network: nn.Module,
+    next_losses: Callable[[], Iterable[Tensor]],
+    schedule: Iterable[float],
+    *,
+    rate: float,
+    warm_up: int = WARM_UP_STEPS,
+    untrained: Sequence[nn.Parameter] = (),
 ) -> None:
     """Take one step for each entry of ``schedule``, which is the share of the training that is done.
 
     A step follows the sum of its ``next_losses``. ``rate`` is the angle that it turns each row of a kernel
-    by.
+    by. ``untrained`` are new parts of a network that is being tuned, which have further to go.
     """
     learnt = {name: value for name, value in network.named_parameters() if value.requires_grad}
     momenta = {value: torch.zeros_like(value) for name, value in learnt.items() if name.endswith("matrix")}
-    adam = torch.optim.Adam([value for value in learnt.values() if value not in momenta], betas=(0.9, 0.99))
+    others = [value for value in learnt.values() if value not in {*momenta, *untrained}]
+    adam = torch.optim.Adam([{"params": others}, {"params": list(untrained)}], betas=(0.9, 0.99))
     for taken, done in enumerate(schedule, 1):
         network.zero_grad()
         for loss in next_losses():
             loss.backward()
         if not nn.utils.clip_grad_norm_(learnt.values(), 1.0).isfinite():
             continue
-        now = rate * min(taken / WARM_UP_STEPS, 1, (1 - done) / DECAY_SHARE + 0.005)
-        adam.param_groups[0]["lr"] = now
+        now = rate * min(taken / warm_up, 1, (1 - done) / DECAY_SHARE + 0.005)
+        adam.param_groups[0]["lr"], adam.param_groups[1]["lr"] = now, now * UNTRAINED_HASTE
         adam.step()
         _muon_step(momenta, now)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from organloc.core.errors import InputError
+from organloc.core.structures import partner
 from organloc.ct.body import Body
 from organloc.ct.estimate import Method
 from organloc.ct.measuring import volume_ml
@@ -82,6 +83,9 @@ class Trials:
             name: self.volumes.get((kind, "people")) or self.volumes.get((kind, "model"))
             for name, kind in kinds.items()
         }
+        fair = {
+            name for name, errors in volume_errors.items() if errors and np.mean(errors) <= WORST_VOLUME_ERROR
+        }
         return Calibration(
             slopes,
             bias,
@@ -91,8 +95,8 @@ class Trials:
             {name: round(margins.error_factor(kind), 3) for name, kind in kinds.items()},
             [
                 name
-                for name, errors in volume_errors.items()
-                if errors and np.mean(errors) <= WORST_VOLUME_ERROR
+                for name in organs
+                if name in fair and (partner(name) in fair or partner(name) not in organs)
             ],
             bool(np.mean(self.recognised) >= RECOGNISED_SHARE),
             len({error.patient for error in self.walls}),

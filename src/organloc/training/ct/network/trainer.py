@@ -21,7 +21,7 @@ from organloc.training.ct.network.rendering import render
 from organloc.training.ct.network.steps import pose_losses, unet_losses
 from organloc.training.datasets.case import Dataset
 from organloc.training.graphs import exported_graph
-from organloc.training.optimising import optimise
+from organloc.training.optimising import WARM_UP_STEPS, optimise
 
 RATE, TUNING_RATE = 3e-3, 1e-3
 DEFAULT_STEPS, TUNING_STEPS = 6000, 1500
@@ -51,9 +51,10 @@ class NetworkTrainer:
             [SPINE_EMPHASIS if name == VERTEBRAE else structure(name).emphasis for name in self.outputs]
         ).T
         self.networks = {step: UNet(len(self.outputs), context) for step, context in CONTEXT.items()}
+        known = start.metadata["cascades"][0]["outputs"] if start else self.outputs
+        self._has_new_outputs = not set(self.outputs) <= set(known)
         for step, network in self.networks.items():
             if start:
-                known = start.metadata["cascades"][0]["outputs"]
                 taken = [known.index(name) if name in known else None for name in self.outputs]
                 restore(network, start.arrays[f"0.{step}.graph"], taken)
             network.to(self.device)
@@ -118,7 +119,12 @@ class NetworkTrainer:
     ) -> None:
         torch.set_flush_denormal(True)  # they slow a CPU severalfold
         try:
-            optimise(network, losses, resumable_schedule(name, network, steps, self.checkpoints), rate=rate)
+            schedule = resumable_schedule(name, network, steps, self.checkpoints)
+            heads = (
+                [network.heads, network.biases] if isinstance(network, UNet) and self._has_new_outputs else []
+            )
+            warm_up = min(WARM_UP_STEPS, steps // 10 + 1)
+            optimise(network, losses, schedule, rate=rate, warm_up=warm_up, untrained=heads)
         finally:
             torch.set_flush_denormal(False)
 
