@@ -29,7 +29,7 @@ from organloc.training.ct.forest.search import patient_folds
 from organloc.training.datasets import read_dataset
 from organloc.training.datasets.case import Dataset
 
-BUNDLED = "Local, two passes (bundled)"
+BUNDLED = "Local, all passes (bundled)"
 
 
 class OnePass(ForestMethod):
@@ -37,11 +37,11 @@ class OnePass(ForestMethod):
 
     def __init__(self, stored: StoredModel) -> None:
         super().__init__(stored)
-        self.settings = replace(self.settings, local_passes=1)
+        self.settings = replace(self.settings, local_passes=1, edge_passes=0)
         self._calibrated = ForestMethod(stored)
 
     def estimate(self, image: Raster, organs: Sequence[str]) -> dict[str, Estimate]:
-        """Presence is calibrated for two passes, so it is judged from those: only the boxes differ."""
+        """Presence is calibrated for all passes, so it is judged from those: only the boxes differ."""
         judged = self._calibrated.estimate(image, organs)
         found = super().estimate(image, list(judged))
         return {organ: replace(found[organ], evidence=judged[organ].evidence) for organ in found}

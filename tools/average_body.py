@@ -38,11 +38,11 @@ HU_LEVELS = np.r_[AIR:-168:32, -168:200:8, 200:700:32].astype(np.int16)
 # Tissue classes. Organ number n of the data set is class BONE + n.
 OUTSIDE, FAT, SOFT, BONE = range(4)
 FAT_BELOW, BONE_ABOVE, CLIPPED_BONE, METAL_ABOVE = -30, 150, 330, 800
-# What the registration sees: every class in a shade that sets it off from its neighbours.
-SHADES = (-60, 0, 35, 150)
-ORGAN_SHADES = {"lung": -90, "liver": 80, "spleen": 80, "gallbladder": 10, "stomach": 55, "heart": 70}
-ORGAN_SHADES |= {"brain": 70, "trachea": -90, "colon": 20, "small": 35, "iliopsoas": 50, "spinal": 20}
-OTHER_ORGAN_SHADE = 110
+# What the registration sees: every class in a grey level that sets it off from its neighbours.
+GREYS = (-60, 0, 35, 150)
+ORGAN_GREYS = {"lung": -90, "liver": 80, "spleen": 80, "gallbladder": 10, "stomach": 55, "heart": 70}
+ORGAN_GREYS |= {"brain": 70, "trachea": -90, "colon": 20, "small": 35, "iliopsoas": 50, "spinal": 20}
+OTHER_ORGAN_GREY = 110
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ def average_body(dataset: Dataset) -> tuple[Raster, np.ndarray]:
             taken[source] += 1
     walls = mean_layout(np.array([patient.walls for patient in patients]))
     box = Box.around(walls[np.isfinite(walls).all(axis=(1, 2))].reshape(-1, 3)).grown(MARGIN)
-    shades = np.array([*SHADES, *(_shade(organ) for organ in dataset.organs)], np.float32)
+    greys = np.array([*GREYS, *(_grey(organ) for organ in dataset.organs)], np.float32)
 
     # A warp holds, for each place in the average, the same place in one patient, less that place.
     coarse = _empty(box, ROUNDS[0][0])
@@ -72,10 +72,10 @@ def average_body(dataset: Dataset) -> tuple[Raster, np.ndarray]:
         grid = _empty(box, spacing)
         warps = [_regridded(warp, grid) for warp in warps]
         views = [
-            _sample(Raster(shades[patient.classes], patient.hu.box), grid, warp, order=1)
+            _sample(Raster(greys[patient.classes], patient.hu.box), grid, warp, order=1)
             for patient, warp in zip(patients, warps, strict=True)
         ]
-        target = np.ma.masked_invalid(views).mean(axis=0).filled(shades[OUTSIDE]).astype(np.float32)
+        target = np.ma.masked_invalid(views).mean(axis=0).filled(greys[OUTSIDE]).astype(np.float32)
         steps = [_demons(target, view, iterations) for view in views]
         warps = [_composed(warp, step, grid) for warp, step in zip(warps, steps, strict=True)]
 
@@ -102,10 +102,10 @@ def save_body(hu: Raster, labels: np.ndarray, path: PathLike) -> None:
         )
 
 
-def _shade(organ: str) -> int:
+def _grey(organ: str) -> int:
     if "bones" in structure(organ).groups:
-        return SHADES[BONE]
-    return ORGAN_SHADES.get(organ.partition("_")[0], OTHER_ORGAN_SHADE)
+        return GREYS[BONE]
+    return ORGAN_GREYS.get(organ.partition("_")[0], OTHER_ORGAN_GREY)
 
 
 def _patient(case: Case, organs: tuple[str, ...]) -> _Patient | None:

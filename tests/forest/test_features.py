@@ -57,7 +57,7 @@ def test_smoothing_is_a_three_tap_gaussian():
 
 
 @pytest.mark.parametrize("window", [(-175, 250), (-160, 240), (-125, 275)])
-def test_a_soft_tissue_window_changes_no_shade(window):
+def test_a_soft_tissue_window_changes_no_grey_level(window):
     hu = np.random.default_rng(0).choice([-1000, -850, -100, 10, 60, 140, 900], (8, 8, 8)).astype(np.int16)
     np.testing.assert_array_equal(
         tissue_image(raster(hu.clip(*window))).values, tissue_image(raster(hu)).values

@@ -43,6 +43,12 @@ def optimise(
         _muon_step(momenta, now)
 
 
+def half_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 where the hardware has it, which about halves a step. Elsewhere it is far slower."""
+    is_quick = device.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled=is_quick)
+
+
 @torch.no_grad()
 def _muon_step(momenta: dict[nn.Parameter, Tensor], angle: float) -> None:
     """Momentum, made orthogonal. torch's own works in bfloat16, which takes most CPUs seconds a step."""

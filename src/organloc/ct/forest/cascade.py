@@ -16,12 +16,13 @@ from organloc.ct.forest.maps import fast_map
 from organloc.ct.forest.settings import Settings, StepSettings
 from organloc.ct.forest.tissue import tissue_image
 from organloc.ct.forest.trees import Forest
-from organloc.ct.forest.voters import body_points, confident_points, strayed, within
+from organloc.ct.forest.voters import beyond_tips, body_points, confident_points, jittered, within
 from organloc.ct.forest.votes import FEWEST_VOTES, Tally, tally
 from organloc.models import StoredModel
 from organloc.threads import thread_map
 
 CHOOSING_SPACINGS = (4.0, 8.0)  # mm, finest and coarsest, of the maps that only choose voxels
+EDGE_SHARE = 0.4  # of the voters of an ordinary pass
 FURTHEST_START = 60.0  # mm from the global step's box
 TORSO_LENGTH, MOST_TORSOS = 850.0, 3  # mm; a longer scan gets more voters, so that its torso has enough
 
@@ -78,20 +79,34 @@ class ForestMethod:
         return {organ: seen for organ, seen in zip(organs, found, strict=True) if seen}
 
     def local_step(self, tissue: Raster, organ: str, region: np.ndarray) -> Tally | None:
-        """Let voxels near the points of ``region`` vote; in each further pass, those near the best voters."""
-        step, forest = self.settings.local_step, self.local_forests[organ]
-        rng = np.random.default_rng(0)
-        ballots, votes = [], None
-        for _ in range(self.settings.local_passes):
-            points = within(tissue.box, strayed(region, step.voters, rng))
+        """Let voxels near the points of ``region`` vote; in each further pass, those near the best voters.
+
+        Votes from within an organ that is unusually long put its end where most organs end. Edge passes
+        therefore follow it outwards, until voxels at its real end can vote.
+        """
+        settings, step, forest = self.settings, self.settings.local_step, self.local_forests[organ]
+        rng, ballots = np.random.default_rng(0), []
+
+        def vote(near: np.ndarray, count: int) -> Tally | None:
+            points = within(tissue.box, jittered(near, count, rng))
             if len(points) < FEWEST_VOTES:
-                break
+                return None
             probes = probe(tissue, points, forest.patches, step.spacing)
             ballots.append((probes.points.T, *forest.predict(probes)))
             voters, walls, variances, inside = (np.hstack(part) for part in zip(*ballots, strict=True))
-            votes = tally(voters.T, walls, variances, inside, best_share=step.best_share)
-            region = votes.best_voters
-        return votes
+            counted = sum(len(ballot[-1]) for ballot in ballots[: settings.local_passes])
+            return tally(
+                voters.T, walls, variances, inside, best_share=step.best_share * counted / len(inside)
+            )
+
+        if not (votes := vote(region, step.voters)):
+            return None
+        for _ in range(settings.local_passes - 1):
+            votes = vote(votes.best_voters, step.voters) or votes
+        few = round(EDGE_SHARE * step.voters)
+        for _ in range(settings.edge_passes):
+            votes = vote(beyond_tips(votes.points, votes.inside), few) or votes
+        return (vote(votes.best_voters, few) or votes) if settings.edge_passes else votes
 
     def voting_region(self, organ: str, rough: Tally, scan: Box) -> np.ndarray:
         """The points round which the local step starts. Far from the box, the map is high only by mistake."""

@@ -1,6 +1,6 @@
 """Box-difference features on integral volumes.
 
-A patch is a box at a fixed offset from a voxel. A feature is one patch's mean shade less another's.
+A patch is a box at a fixed offset from a voxel. A feature is one patch's mean grey level less another's.
 Patch 0 is empty and has the mean 0, so a feature may also be one patch's mean alone.
 """
 

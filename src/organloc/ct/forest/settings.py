@@ -4,7 +4,15 @@ from dataclasses import astuple, dataclass, fields
 from typing import Any
 
 # What model files call the fields below, in their order.
-KEYS = ("global_step", "local_step", "views", "training_threshold", "voting_threshold", "local_passes")
+KEYS = (
+    "global_step",
+    "local_step",
+    "views",
+    "training_threshold",
+    "voting_threshold",
+    "local_passes",
+    "edge_passes",
+)
 STEP_KEYS = (
     *("spacing", "patch_reach", "patch_size", "near_offset", "patches", "tries", "samples"),
     *("trees", "depth", "least_leaf", "most_leaves", "voters", "best_share"),
@@ -64,6 +72,7 @@ class Settings:
     training_threshold: float = 0.3  # the level of a confidence map above which voxels train a local forest
     voting_threshold: float = 0.2  # and above which they vote
     local_passes: int = 2
+    edge_passes: int = 2  # further ones, which follow the organ outwards
 
     def to_dict(self) -> dict[str, Any]:
         global_step, local_step, *rest = astuple(self)
@@ -72,6 +81,7 @@ class Settings:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Settings":
+        stored = {"edge_passes": 0} | stored  # a forest of release 0.1 was calibrated without them
         global_step, local_step, *rest = (stored[key] for key in KEYS)
         steps = [_built(StepSettings, [step[key] for key in STEP_KEYS]) for step in (global_step, local_step)]
         return _built(cls, [*steps, *rest])

@@ -1,4 +1,4 @@
-"""What the forests see: 8-bit shades, alike for true HU and for a scan clipped to a soft-tissue window."""
+"""What the forests see: 8-bit grey levels, alike in true HU and in a soft-tissue window."""
 
 import numpy as np
 
@@ -8,41 +8,41 @@ from organloc.reading.intensities import AIR
 from organloc.reading.working_image import DENSEST
 
 HU_RANGE = np.arange(AIR, DENSEST + 1)
-# Air and lung are one shade, fat another; bone and strong contrast saturate.
-_KNOTS_HU, _KNOTS_SHADE = (-500, -150, -100, -20, 160), (0, 60, 64, 110, 255)
+# Air and lung are one grey level, fat another; bone and strong contrast saturate.
+_KNOTS_HU, _KNOTS_GREY = (-500, -150, -100, -20, 160), (0, 60, 64, 110, 255)
 # A scan whose lowest value lies in this range was clipped there, and that value is its air.
 CLIPPED_FLOOR = (-500, -115)
 FLOOR_TOLERANCE = 8  # HU
 SMOOTHING = 2.0  # mm, the Gaussian's standard deviation
 
 
-def shades_of(hu: np.ndarray, *, floor: float) -> np.ndarray:
-    """The shades of these values in a scan whose lowest value is ``floor``."""
-    shades = np.interp(hu, _KNOTS_HU, _KNOTS_SHADE)
+def grey_levels(hu: np.ndarray, *, floor: float) -> np.ndarray:
+    """The grey levels of these values in a scan whose lowest value is ``floor``."""
+    greys = np.interp(hu, _KNOTS_HU, _KNOTS_GREY)
     if CLIPPED_FLOOR[0] < floor < CLIPPED_FLOOR[1]:
-        shades[hu <= floor + FLOOR_TOLERANCE] = 0
-    return shades.round().astype(np.uint8)
+        greys[hu <= floor + FLOOR_TOLERANCE] = 0
+    return greys.round().astype(np.uint8)
 
 
 def tissue_image(hu: Raster) -> Raster:
-    """A working image as smoothed shades."""
-    table = shades_of(HU_RANGE, floor=hu.values.min())
+    """A working image as smoothed grey levels."""
+    table = grey_levels(HU_RANGE, floor=hu.values.min())
     return smoothed(Raster(_look_up(np.ascontiguousarray(hu.values, np.int16), table), hu.box))
 
 
-def smoothed(shades: Raster) -> Raster:
+def smoothed(greys: Raster) -> Raster:
     """Smooth with three taps along each axis, which is all that the Gaussian spans on a working grid."""
-    side_weights = np.minimum(SMOOTHING**2 / (2 * shades.spacing**2), 0.25).astype(np.float32)
-    return Raster(_smooth(np.ascontiguousarray(shades.values), *side_weights), shades.box)
+    side_weights = np.minimum(SMOOTHING**2 / (2 * greys.spacing**2), 0.25).astype(np.float32)
+    return Raster(_smooth(np.ascontiguousarray(greys.values), *side_weights), greys.box)
 
 
 @kernel()
 def _look_up(hu: np.ndarray, table: np.ndarray) -> np.ndarray:
     flat = hu.ravel()
-    shades = np.empty(flat.size, np.uint8)
+    greys = np.empty(flat.size, np.uint8)
     for index in range(flat.size):
-        shades[index] = table[np.uint32(min(max(flat[index], AIR), DENSEST) - AIR)]
-    return shades.reshape(hu.shape)
+        greys[index] = table[np.uint32(min(max(flat[index], AIR), DENSEST) - AIR)]
+    return greys.reshape(hu.shape)
 
 
 @kernel(fastmath=True)

@@ -6,15 +6,16 @@ from organloc.core.geometry import Box
 from organloc.core.raster import Raster
 
 BODY_SPACING = 12.0  # mm
-BODY_SHADE = 30  # between air and fat
-SCATTER = 10.0  # mm by which chosen voxels stray, so that they see each wall from both sides
+BODY_GREY = 30  # between air and fat
+SCATTER = 10.0  # mm by which chosen voxels are moved, so that they see each wall from both sides
+SURELY_INSIDE, TIP_VOTERS, TIP_STEP = 0.6, 8, 8.0  # a belief; voters at each wall; mm
 
 
 def body_points(tissue: Raster, count: int, rng: np.random.Generator) -> np.ndarray:
     """Points in and near tissue. Air far from the body knows nothing."""
     steps = np.ceil(BODY_SPACING / tissue.spacing).astype(int)
-    cells = np.argwhere(tissue.values[:: steps[0], :: steps[1], :: steps[2]] > BODY_SHADE)
-    return within(tissue.box, strayed(tissue.box.min + (cells * steps + 0.5) * tissue.spacing, count, rng))
+    cells = np.argwhere(tissue.values[:: steps[0], :: steps[1], :: steps[2]] > BODY_GREY)
+    return within(tissue.box, jittered(tissue.box.min + (cells * steps + 0.5) * tissue.spacing, count, rng))
 
 
 def confident_points(confidence: Raster, threshold: float, scan: Box) -> np.ndarray:
@@ -23,7 +24,7 @@ def confident_points(confidence: Raster, threshold: float, scan: Box) -> np.ndar
     return within(scan.grown(SCATTER), confidence.box.min + (cells + 0.5) * confidence.spacing)
 
 
-def strayed(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def jittered(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """``count`` points, drawn evenly from ``points`` and moved a little; none if there are none."""
     if not len(points):
         return points
@@ -37,3 +38,11 @@ def is_within(box: Box, points: np.ndarray) -> np.ndarray:
 
 def within(box: Box, points: np.ndarray) -> np.ndarray:
     return points[is_within(box, points)]
+
+
+def beyond_tips(points: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    """Points just past the outermost voters, at each wall, that the forest believes to be in the organ."""
+    own = points[inside > SURELY_INSIDE]
+    directions = np.vstack([-np.eye(3), np.eye(3)])
+    outermost = np.argsort(directions @ own.T, axis=1)[:, -TIP_VOTERS:]
+    return (own[outermost] + TIP_STEP * directions[:, None]).reshape(-1, 3)

@@ -8,7 +8,7 @@ from scipy import ndimage
 from organloc.core.compiled import kernel
 from organloc.core.geometry import Box
 from organloc.core.raster import Raster
-from organloc.ct.forest.tissue import HU_RANGE, shades_of, smoothed
+from organloc.ct.forest.tissue import HU_RANGE, grey_levels, smoothed
 from organloc.reading.intensities import AIR
 from organloc.reading.working_image import DENSEST
 from organloc.training.datasets.case import LabelledScan
@@ -91,7 +91,7 @@ def without_organ(scan: LabelledScan, label: int, box: Box, rng: np.random.Gener
 
 
 def random_view(scan: LabelledScan, warp: Warp, rng: np.random.Generator) -> Raster:
-    """The smoothed shades of a view."""
+    """The smoothed grey levels of a view."""
     box = _field_of_view(scan.hu.box, warp, rng)
     # Arms need air to lie in, which a scan that is cropped to the body has not.
     has_arms = rng.random() < ARMS_CHANCE and np.mean(scan.hu.values[[0, -1]] < FAT_HU - 20) > 0.9
@@ -105,7 +105,7 @@ def random_view(scan: LabelledScan, warp: Warp, rng: np.random.Generator) -> Ras
         moves[:, axis] += view.centres(axis) - scan.hu.box.min[axis]
         steps.append(np.ascontiguousarray((moves / scan.hu.spacing).T, np.float32))
     hu, labels = np.ascontiguousarray(scan.hu.values, np.int16), np.ascontiguousarray(scan.labels)
-    _resample(hu.ravel(), labels.ravel(), hu.shape, _shade_tables(scan, rng), *steps, view.values)
+    _resample(hu.ravel(), labels.ravel(), hu.shape, _grey_tables(scan, rng), *steps, view.values)
     if has_arms:
         for side in (view.values, view.values[::-1]):
             _add_arm(side, rng)
@@ -126,8 +126,8 @@ def _field_of_view(scan: Box, warp: Warp, rng: np.random.Generator) -> Box:
     return Box.from_walls(walls)
 
 
-def _shade_tables(scan: LabelledScan, rng: np.random.Generator) -> np.ndarray:
-    """For each label, the shade of each value in HU_RANGE."""
+def _grey_tables(scan: LabelledScan, rng: np.random.Generator) -> np.ndarray:
+    """For each label, the grey level of each value in HU_RANGE."""
     floor = float(scan.hu.values[::2, ::2, ::2].min())
     (low, high), organ_shift = CONTRAST_PHASES[rng.choice(len(PHASE_CHANCES), p=PHASE_CHANCES)]
     gain, enhancement = rng.uniform(low, high), np.maximum(HU_RANGE - UNENHANCED_HU, 0)
@@ -141,21 +141,21 @@ def _shade_tables(scan: LabelledScan, rng: np.random.Generator) -> np.ndarray:
         hu[:, : round(floor) - AIR + 1] = AIR
         floor = rng.uniform(-110, -50)
         hu = np.maximum(hu, floor)
-    return shades_of(hu, floor=floor)
+    return grey_levels(hu, floor=floor)
 
 
-def _add_arm(shades: np.ndarray, rng: np.random.Generator) -> None:
+def _add_arm(greys: np.ndarray, rng: np.random.Generator) -> None:
     """Lay an arm along the first side of the body. Most patients who are trained on hold theirs up."""
-    air, fat, muscle, bone = shades_of(np.array([AIR, FAT_HU, rng.uniform(30, 70), DENSEST]), floor=AIR)
-    outline = np.argwhere((shades[:, :, ::4] > fat / 2).mean(axis=2) > 0.3)
+    air, fat, muscle, bone = grey_levels(np.array([AIR, FAT_HU, rng.uniform(30, 70), DENSEST]), floor=AIR)
+    outline = np.argwhere((greys[:, :, ::4] > fat / 2).mean(axis=2) > 0.3)
     if not len(outline):
         return
     edge, middle = outline[:, 0].min(), np.median(outline[:, 1])
     radius = rng.uniform(*ARM_RADII) / VIEW_SPACING
-    along = np.arange(shades.shape[2]) - shades.shape[2] / 2
+    along = np.arange(greys.shape[2]) - greys.shape[2] / 2
     centre_x = edge - radius * rng.uniform(0.5, 1.3) + rng.normal(0, ARM_TILT / 2) * along
     centre_y = middle + radius * rng.uniform(-0.7, 1.3) + rng.normal(0, ARM_TILT) * along
-    beside = shades[: edge + round(radius / 2)]
+    beside = greys[: edge + round(radius / 2)]
     x, y, _ = np.ogrid[tuple(map(slice, beside.shape))]
     distance = np.hypot(x - centre_x, (y - centre_y) / rng.uniform(0.9, 1.3), dtype=np.float32) / radius
     arm = np.select(

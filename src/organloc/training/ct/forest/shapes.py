@@ -4,7 +4,7 @@ import numpy as np
 
 from organloc.core.geometry import Box
 from organloc.core.structures import structure
-from organloc.ct.forest.voters import is_within, strayed
+from organloc.ct.forest.voters import is_within, jittered
 from organloc.training.ct.forest.atlases import ellipsoid, organ_mask
 from organloc.training.ct.forest.augmentation import Warp
 from organloc.training.datasets.case import LabelledScan
@@ -58,7 +58,7 @@ class OrganShape:
         if self.is_shown:
             sources += [(self._points, ORGAN_SHARE), *((tip, TIP_SHARE / 6) for tip in self._tips)]
         return np.vstack(
-            [strayed(points, int(share * count + rng.random()), rng) for points, share in sources]
+            [jittered(points, int(share * count + rng.random()), rng) for points, share in sources]
         )
 
     def holds(self, points: np.ndarray) -> np.ndarray:

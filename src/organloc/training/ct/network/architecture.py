@@ -86,7 +86,9 @@ class UNet(nn.Module):
             merged = shown(f"merged.{level}", skip + layer(f"up.{level}", levels[0])[:, :, :x, :y, :z])
             levels.insert(0, layer(f"decode.{level}", merged))
         features = layer("mix", torch.cat([levels[0], merged], dim=1))
-        return features.movedim(1, -1), self.context(layer("reflect", levels[1])).movedim(1, -1)
+        reflected = layer("reflect", levels[1])
+        with torch.autocast(hu.device.type, enabled=False):  # heights need all their digits
+            return features.float().movedim(1, -1), self.context(reflected.float()).movedim(1, -1)
 
 
 class PoseNetwork(nn.Module):

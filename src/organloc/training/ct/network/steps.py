@@ -15,6 +15,7 @@ from organloc.training.ct.network.losses import ASYMMETRIC, body_loss, spine_los
 from organloc.training.ct.network.placement import Placer, View
 from organloc.training.ct.network.pool import UNKNOWN
 from organloc.training.ct.network.rendering import Sample, render
+from organloc.training.optimising import half_precision
 
 BODY_WEIGHT, SPINE_WEIGHT = 3.0, 1.5
 FILLED_SHARE = 0.2  # of its box, by a typical structure
@@ -33,7 +34,8 @@ def unet_losses(
 ) -> Iterator[Tensor]:
     """``views`` are of one shape."""
     samples, loss = _rendered(views, outputs, rng), network.biases.new_zeros(())
-    answers = network(loss.new_tensor(np.array([sample.hu for sample in samples])))
+    with half_precision(loss.device):
+        answers = network(loss.new_tensor(np.array([sample.hu for sample in samples])))
     for sample, features, context in zip(samples, *answers, strict=True):
         voxel = (sample.view.size / sample.view.shape).prod()
         typical_voxels = np.minimum(FILLED_SHARE * typical_sizes.prod(axis=1) / voxel, 0.03 * sample.hu.size)

@@ -18,7 +18,7 @@ from organloc.scout.landmarks import SCOUT_ORGANS
 from organloc.scout.network.canvas import ORGANS
 from organloc.threads import thread_count
 from organloc.training.datasets.case import Dataset
-from organloc.training.optimising import optimise
+from organloc.training.optimising import half_precision, optimise
 from organloc.training.scout.network.architecture import ScoutNetwork
 from organloc.training.scout.network.batches import Pool, make_batch
 from organloc.training.scout.network.losses import consistency_loss, total_loss
@@ -111,7 +111,7 @@ def fit(
             pools = [pool for pool in (simulated, real) if len(pool)]
             drawn = [pool.draw(-(-BATCH[device.type] // len(pools))) for pool in pools]
             batch = make_batch({key: torch.cat([each[key] for each in drawn]) for key in drawn[0]})
-            with torch.autocast(device.type, torch.bfloat16, enabled=on_gpu):
+            with half_precision(device):
                 logits = network(batch.image, batch.imaged, batch.alone)
             yield total_loss(logits, batch)
             if unlabelled and step % STEPS_PER_UNLABELLED == STEPS_PER_UNLABELLED - 1:
