@@ -7,7 +7,7 @@ and ``bundle``. Each leaves its result in FOLDER, where ``benchmarks/paper_table
 import json
 import sys
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from painted_abdomens import painted_cases
@@ -22,7 +22,7 @@ from organloc.training.ct.forest.search import patient_folds
 from organloc.training.ct.forest.train import best_settings, train_forest
 from organloc.training.ct.train import finished
 from organloc.training.datasets import read_dataset
-from organloc.training.datasets.case import Case, Dataset
+from organloc.training.datasets.case import Case, Dataset, LabelledScan
 
 PAINTED = 40  # abdomens
 
@@ -51,7 +51,12 @@ def run(data: Path, folder: Path, step: str) -> None:
         finished(stored, calibration, everyone).save(bundled_path("ct", "forest"))
     else:
         real = everyone if step == "all" else folds[int(step.removeprefix("fold"))][0]
-        painted = in_memory(Dataset(real.organs, painted_cases(real, data / "shapes", PAINTED)))
+        patients = {case.patient for case in real.cases}
+        hosts = read_dataset(data / "ct").where(lambda case: case.patient in patients)
+        assert hosts.organs[: len(real.organs)] == real.organs  # so that their labels agree
+        cases = painted_cases(hosts, data / "shapes", PAINTED)
+        cases = tuple(replace(case, load=partial(_with_only, real.organs, case)) for case in cases)
+        painted = in_memory(Dataset(real.organs, cases))
         settings = Settings.from_dict(json.loads(found.read_text()))
         train_forest(Dataset(real.organs, real.cases + painted.cases), settings=settings).save(
             folder / f"forest-{step}.npz"
@@ -60,6 +65,12 @@ def run(data: Path, folder: Path, step: str) -> None:
 
 def in_memory(dataset: Dataset) -> Dataset:
     return replace(dataset, cases=tuple(replace(case, load=cache(case.load)) for case in dataset.cases))
+
+
+def _with_only(organs: tuple[str, ...], case: Case) -> LabelledScan:
+    scan = case.load()
+    references = {name: reference for name, reference in scan.references.items() if name in organs}
+    return LabelledScan(scan.hu, scan.labels * (scan.labels <= len(organs)), references)
 
 
 def may_choose(case: Case) -> bool:

@@ -84,6 +84,13 @@ def test_a_reviewed_table_that_pandas_saved(cohort, tmp_path, options):
     assert (len(summary.cases), summary.left_out["rejected"]) == (3, 1)
 
 
+def test_a_mistyped_kind_is_named_and_not_left_out(cohort, tmp_path):
+    table = pytest.importorskip("pandas").read_csv(cohort[0] / "index.csv")
+    table.assign(kind="ct.").to_csv(tmp_path / "typed.csv", index=False)
+    with pytest.raises(InputError, match=r"line 2: the kind is 'ct\.'"):
+        organloc.dataset(tmp_path / "typed.csv", "liver", tmp_path / "set")
+
+
 def test_two_label_files_for_one_scan_are_named(cohort, tmp_path):
     for name in ("first/one", "second/one", "two"):
         write_nifti(tmp_path / "labels" / f"{name}.nii", (cohort[1], studies.abdomen()[1]))

@@ -183,8 +183,7 @@ def test_the_work_on_a_flat_folder_grows_in_step_with_it(tmp_path):
             journal.database.set_progress_handler(lambda: steps.append(None), 100)
             discovery = FolderDiscovery(folder, journal)
             discovery.list_all()
-            while discovery.plan_survey():
-                list(discovery.survey(survey))
+            discovery.prepare(survey, retry=False)
             assert len(list(discovery.bundles())) == series
         return len(steps)
 

@@ -1,14 +1,12 @@
 """``simulate_scouts``: the AP and the lateral scout that a scanner would take of a CT volume."""
 
-from typing import Any
-
 import numpy as np
 from scipy import ndimage
 
 from organloc.core.errors import Finding
 from organloc.core.raster import Raster
 from organloc.core.scout import ACROSS_AXIS, Scout, View
-from organloc.reading import open_volume
+from organloc.reading import VolumeSource, open_volume
 from organloc.reading.dicom_scouts import USUAL_SOURCE_DISTANCE, ScoutSet
 from organloc.reading.intensities import AIR
 from organloc.reading.working_image import working_image
@@ -21,8 +19,13 @@ CLIPPED_ABOVE = -500  # HU: a volume with nothing darker was clipped to a soft-t
 EDGE_WIDTH, EDGE_GAIN = 4.0, 1.0  # mm, and strength, of the edge enhancement that scanners apply
 
 
-def simulate_scouts(source: Any, *, series: str | None = None, frame: int | None = None) -> ScoutSet:
-    """Project a CT volume, given as to ``locate``, about its own middle. Values are about mm of water."""
+def simulate_scouts(
+    source: VolumeSource, *, series: str | int | None = None, frame: int | None = None
+) -> ScoutSet:
+    """Project a CT volume about its own middle. Values are about mm of water.
+
+    ``source``, ``series`` and ``frame`` are as for ``read_volume``.
+    """
     volume = open_volume(source, series=series, frame=frame)
     image = working_image(volume, spacing=VOXEL)
     density, findings = Raster(image.hu.values - np.int16(AIR), image.hu.box), image.findings

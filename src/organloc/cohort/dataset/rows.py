@@ -128,7 +128,9 @@ def _scan_row(row: Row, organs: tuple[str, ...], numbers: Millimetres, folder: P
         )
     if not cells["path"]:
         raise InputError(f"{row.where} has no path.")
-    kind = cells["kind"].casefold() or "ct"
+    kind = cells["kind"].casefold() or ("ct" if any(statuses.values()) else "")
+    if kind not in ("ct", "scout", "") and not cells["error"]:
+        raise InputError(f"{row.where}: the kind is {cells['kind']!r}. Write ct or scout.")
     present = [
         organ for organ, status in statuses.items() if status in ("complete", "truncated") and kind == "ct"
     ]

@@ -105,7 +105,7 @@ class ForestMethod:
             votes = vote(votes.best_voters, step.voters) or votes
         few = round(EDGE_SHARE * step.voters)
         for _ in range(settings.edge_passes):
-            votes = vote(beyond_tips(votes.points, votes.inside), few) or votes
+            votes = vote(beyond_tips(votes.box, votes.points, votes.inside), few) or votes
         return (vote(votes.best_voters, few) or votes) if settings.edge_passes else votes
 
     def voting_region(self, organ: str, rough: Tally, scan: Box) -> np.ndarray:

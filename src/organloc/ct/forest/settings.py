@@ -52,7 +52,7 @@ class Settings:
         depth=18,
         least_leaf=20,
         most_leaves=4500,
-        voters=6000,
+        voters=3000,
         best_share=0.08,
     )
     local_step: StepSettings = StepSettings(

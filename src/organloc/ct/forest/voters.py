@@ -8,7 +8,7 @@ from organloc.core.raster import Raster
 BODY_SPACING = 12.0  # mm
 BODY_GREY = 30  # between air and fat
 SCATTER = 10.0  # mm by which chosen voxels are moved, so that they see each wall from both sides
-SURELY_INSIDE, TIP_VOTERS, TIP_STEP = 0.6, 8, 8.0  # a belief; voters at each wall; mm
+SURELY_INSIDE, TIP_VOTERS, TIP_STEP = 0.7, 8, 8.0  # a belief; voters at each wall; mm
 
 
 def body_points(tissue: Raster, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -40,9 +40,12 @@ def within(box: Box, points: np.ndarray) -> np.ndarray:
     return points[is_within(box, points)]
 
 
-def beyond_tips(points: np.ndarray, inside: np.ndarray) -> np.ndarray:
-    """Points just past the outermost voters, at each wall, that the forest believes to be in the organ."""
-    own = points[inside > SURELY_INSIDE]
+def beyond_tips(box: Box, points: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    """Points just past the outermost voters, at each wall, that the forest believes to be in the organ.
+
+    Only those in ``box`` count: from one in a neighbour that looks alike, the box would run away.
+    """
+    own = points[(inside > SURELY_INSIDE) & is_within(box, points)]
     directions = np.vstack([-np.eye(3), np.eye(3)])
     outermost = np.argsort(directions @ own.T, axis=1)[:, -TIP_VOTERS:]
     return (own[outermost] + TIP_STEP * directions[:, None]).reshape(-1, 3)

@@ -62,7 +62,9 @@ class OrganShape:
         )
 
     def holds(self, points: np.ndarray) -> np.ndarray:
-        return is_within(self.mask.box, points) & self.mask.values_at(points) & self.is_shown
+        if not self.is_shown:
+            return np.zeros(len(points), bool)
+        return is_within(self.mask.box, points) & self.mask.values_at(points)
 
     def is_near(self, points: np.ndarray) -> np.ndarray:
         return is_within(self.box.grown(NEAR), points) & self.is_shown
