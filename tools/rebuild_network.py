@@ -23,8 +23,8 @@ from organloc.training.datasets import read_dataset
 from organloc.training.datasets.case import Dataset
 
 # The views that each step shows, and its rate. A GPU takes them in larger batches.
-TRAINING = {"local": (120_000, 1.5e-3), "global": (80_000, 1.5e-3), "pose": (80_000, 3e-3)}
-REFITTING = {"local": (24_000, 6e-4), "global": (16_000, 6e-4)}
+TRAINING = {"local": (34_000, 1.5e-3), "global": (22_000, 1.3e-3), "pose": (80_000, 3e-3)}
+REFITTING = {"local": (4_400, 5e-4), "global": (5_000, 5e-4)}
 PAINTED = 140  # abdomens
 
 

@@ -23,7 +23,7 @@ from organloc.training.scout.network.architecture import ScoutNetwork
 from organloc.training.scout.network.storing import restore, stored_network
 from organloc.training.scout.train import train_scout
 
-STEPS, RATE = 6000, 8e-4
+STEPS, RATE = 10_500, 8e-4
 CALIBRATION_PAIRS = 8  # of each validation scan
 
 

@@ -75,6 +75,14 @@ def test_an_offset_is_taken_off(offset):
     assert "hu_shifted" in codes(result) and distance(result, np.eye(3)) < 0.5
 
 
+@pytest.mark.parametrize("slices", [100, 220])
+def test_legs_do_not_make_a_body_look_large_or_stretched(slices):
+    legs = VOLUME.voxels[:, :, :1].repeat(slices, axis=2)
+    result = organloc.locate(volume_of(np.concatenate([legs, VOLUME.voxels], axis=2)))
+    expected = studies.whole()["liver"].box.walls + [0, 0, slices * VOLUME.grid.spacing[2]]
+    assert not result.findings and np.abs(result["liver"].box.walls - expected).mean() < 1.5
+
+
 def test_a_wrong_slice_spacing_is_refused():
     with pytest.raises(organloc.InputError, match="spacing"):
         organloc.locate(volume_of(VOLUME.voxels, np.diag([1, 1, 1 / 3])))

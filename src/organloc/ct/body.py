@@ -95,6 +95,14 @@ class Body:
         """Of two ways to lay one scan, the truer has more."""
         return self.clarity * (1 - self.misfit)
 
+    def trunk_within(self, length: float) -> Box:
+        """The part of the scan, ``length`` mm long, that holds the most of the trunk."""
+        amounts = (np.abs(self.z[:, None] - self.z) < length / 2) @ self.kinds[:, TRUNK]
+        walls = self.scan.walls
+        bottom = np.clip(self.z[amounts.argmax()] - length / 2, walls[0, 2], walls[1, 2] - length)
+        walls[:, 2] = bottom, bottom + length
+        return Box.from_walls(walls)
+
     def heights(self, z: Any) -> np.ndarray:
         return z + np.interp(z, self.z, self.offsets)
 

@@ -16,6 +16,7 @@ from organloc.reading.working_image import WorkingImage
 
 PRESENT = 0.5
 SAME_BLOB_IOU = 0.3
+PART_SHARE = 0.8  # of the smaller box that lies in the larger, as when both claim one femur
 
 
 def settle_sides(estimates: Mapping[str, Estimate], confidences: dict[str, float]) -> None:
@@ -25,7 +26,9 @@ def settle_sides(estimates: Mapping[str, Estimate], confidences: dict[str, float
         if structure(name).side != "left" or other not in estimates:
             continue
         box, partner_box = estimate.box, estimates[other].box
-        if box.iou(partner_box) > SAME_BLOB_IOU or box.centre[0] < partner_box.centre[0]:
+        shared = box.intersection(partner_box)
+        is_part = shared and shared.size.prod() > PART_SHARE * min(box.size.prod(), partner_box.size.prod())
+        if is_part or box.iou(partner_box) > SAME_BLOB_IOU or box.centre[0] < partner_box.centre[0]:
             weaker, stronger = sorted((name, other), key=confidences.__getitem__)
             confidences[weaker] *= 1 - confidences[stronger]
 

@@ -4,7 +4,7 @@ The pose network proposes, and the whole-body fit decides. An ordinary scan cost
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import permutations
 
@@ -22,6 +22,7 @@ SLIGHT_TURN = 22.0  # degrees about the long axis, which the networks cope with
 USUAL_SIZES = (0.84, 1.2)  # of an average adult; the networks cope with these too
 PLAIN_SIZES, POSSIBLE_SIZES = (0.7, 1.35), (0.28, 1.7)  # past the first, a finding says so
 SLIGHT_DISTORTION, POSSIBLE_DISTORTION = 1.3, 1.6  # the ratio of the stretches of two axes
+LONGEST_TRUNK = 700.0  # mm that the pose network is shown: it takes a body with legs for a stretched trunk
 SURE_STRETCH = 0.1  # of ``Pose.doubt``
 CLEAR_AXIS = 0.4  # the length from which one of the pose network's axes is believed
 FITS, FITS_NOT = 0.2, 0.7  # of ``Body.misfit``
@@ -116,12 +117,16 @@ def find_posture(volume: Volume, working: WorkingImage, *, must_fit: bool) -> Po
     best = given = _Trial(Posture(), working)
     pose, body = both(partial(guess_pose, working.hu), lambda: given.body)
     misfit = body.misfit if body else 0.0
+    shown = working.hu
+    if body and misfit < FITS and shown.box.size[2] > LONGEST_TRUNK:
+        shown = shown.cropped(body.trunk_within(LONGEST_TRUNK))
+        pose = guess_pose(shown)
     if misfit < FITS and (
         pose.trunk < 0.5 or (_is_upright(pose) and (_sized(pose.stretch, pose.doubt) == 1).all())
     ):
         return given.posture
 
-    pose = guess_pose(working.hu, thorough=True)
+    pose = guess_pose(shown, thorough=True)
     respacing = _respacing(volume, pose)
     stretch = _sized(pose.stretch / respacing, pose.doubt)
     resized = _Trial(Posture(stretch=_sized(np.full(3, stretch.prod() ** (1 / 3)), pose.doubt)), working)
@@ -141,6 +146,10 @@ def find_posture(volume: Volume, working: WorkingImage, *, must_fit: bool) -> Po
         )
         if best.fits or misfit < FITS_NOT:
             break
+    if _distortion(best.posture.stretch) > 1 and not _is_plainly_distorted(best, pose):
+        # The pose network misjudges the length of a very long scan, so a stretch has to earn its place.
+        even = _Trial(replace(best.posture, stretch=_evenly_sized(stretch, pose.doubt)), working)
+        best = even if even.fits and not best.beats(even) else best
     if must_fit:
         _refuse_impossible(best, volume, misfit > FITS_NOT and pose.trunk > 0.5)
     return best.posture
@@ -204,8 +213,10 @@ def _respacing(volume: Volume, pose: Pose) -> np.ndarray:
 
 def _sized(stretch: np.ndarray, doubt: np.ndarray) -> np.ndarray:
     """As much of ``stretch`` as the networks need."""
-    if _distortion(stretch) > SLIGHT_DISTORTION:
-        return stretch
+    return stretch if _distortion(stretch) > SLIGHT_DISTORTION else _evenly_sized(stretch, doubt)
+
+
+def _evenly_sized(stretch: np.ndarray, doubt: np.ndarray) -> np.ndarray:
     common = np.exp(np.average(np.log(stretch), weights=doubt**-2))
     return np.full(3, 1.0 if USUAL_SIZES[0] < 1 / common < USUAL_SIZES[1] else common)
 

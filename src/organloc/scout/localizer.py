@@ -100,6 +100,8 @@ def result_of(
         confidence = float(max((each.confidence.get(organ, 0) for each in estimates.values()), default=0))
         if seen:
             box, cut = box_from_shadows(seen, scouts, fields)
+            if len(seen) > 1:
+                box = model.trimmed(organ, box, cut, orientation.axes)
             spreads[organ] = spread = _joint_spreads(
                 {view: estimates[view].spreads.get(organ) for view in seen}
             )

@@ -7,12 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from organloc.core.geometry import Box
+from organloc.core.geometry import SIDES, Box
 from organloc.models.loading import Model
 from organloc.scout import METHODS
+from organloc.scout.boxes import turned_walls
 from organloc.scout.estimate import ScoutMethod
 
 UNCALIBRATED_MARGIN = 20.0  # mm, for a model that had too few held-out patients to measure its own
+LARGEST_TRIM = 0.1  # of a box's side
 USUAL_SPREAD, DOUBT_POWER = 5.0, 0.6
 
 
@@ -42,6 +44,16 @@ class ScoutModel(Model):
         if organ not in self.margins.get(views, {}):
             return np.full((2, 3), UNCALIBRATED_MARGIN)
         return self.margins[views][organ] * doubt_of(spreads)
+
+    def trimmed(self, organ: str, box: Box, cut: tuple[str, ...], flipped: np.ndarray) -> Box:
+        """``box`` from two views, less what its side walls usually exceed the organ by.
+
+        The rim of a shadow is cast by parts nearer to the tube than the organ's middle, so it is too wide.
+        """
+        trims = np.array(self.stored.metadata.get("trims", {}).get(organ, np.zeros((2, 3))))
+        return box.grown(
+            -np.fmin(turned_walls(trims, flipped), LARGEST_TRIM * box.size) * ~np.isin(SIDES, cut)
+        )
 
     def chance_of_fit(self, box: Box, spreads: np.ndarray) -> float:
         """That the box of an organ that is there lies on it, and not beside it."""

@@ -229,7 +229,7 @@ def _by_organ(
     return rows
 
 
-def _coverage(everything: Sequence[Outcome], scored: Sequence[Outcome]) -> dict[str, float] | None:
+def _coverage(everything: Sequence[Outcome], scored: Sequence[Outcome]) -> dict[str, Any] | None:
     """How often margins that were calibrated on the other patients hold the whole organ."""
     errors = [o.errors for o in everything if o.errors]
     held: dict[str, list[bool]] = {}
@@ -255,4 +255,7 @@ def _coverage(everything: Sequence[Outcome], scored: Sequence[Outcome]) -> dict[
         "coverage": float(np.mean([np.mean(flags) for flags in held.values()])),
         "pooled_coverage": float(np.concatenate(list(held.values())).mean()),
         "median_margin": float(np.median(margins)),
+        "by_organ": {
+            organ: {"count": len(flags), "coverage": float(np.mean(flags))} for organ, flags in held.items()
+        },
     }

@@ -80,7 +80,8 @@ class Margins:
         )
 
     def scale(self, structure: str) -> float:
-        return self.scales.get(structure, max(self.scales.values()))
+        """A structure's own errors only widen its margin: a few patients rarely hold its hard cases."""
+        return max(self.scales.get(structure, max(self.scales.values())), 1.0)
 
     def error_factor(self, structure: str) -> float:
         return self.error_factors.get(structure, self.error_factors[""])

@@ -24,9 +24,10 @@ FITTING_OVERLAP = 0.5  # the share of their union that a box on its organ has in
 
 def calibrated(stored: StoredModel, held_out: Iterable[LabelledPair]) -> StoredModel:
     """``stored`` with margins for both views, and for each alone. Organs with too few boxes keep theirs."""
-    model = ScoutModel(stored)
-    results = []
-    for pair in track([pair for pair in held_out if pair.boxes], "Calibrating margins"):
+    pairs = [pair for pair in held_out if pair.boxes]
+    stored = replace(stored, metadata={**stored.metadata, "trims": _trims(ScoutModel(stored), pairs)})
+    model, results = ScoutModel(stored), []
+    for pair in track(pairs, "Calibrating margins"):
         scouts = {view: each.scout for view, each in pair.views.items()}
         for given in [scouts, *({view: scouts[view]} for view in scouts if len(scouts) > 1)]:
             results.append((pair, analyse(model, given)))
@@ -39,6 +40,20 @@ def calibrated(stored: StoredModel, held_out: Iterable[LabelledPair]) -> StoredM
         for views in sorted({*model.margins, *found})
     }
     return replace(stored, metadata={**stored.metadata, "margins": margins, **_fit_weights(results)})
+
+
+def _trims(model: ScoutModel, pairs: list[LabelledPair]) -> dict[str, list[list[float]]]:
+    """For ``ScoutModel.trimmed``: the model's own, and the median of what is still in excess."""
+    shortfalls, trims = defaultdict(list), dict(model.stored.metadata.get("trims", {}))
+    for pair in track([pair for pair in pairs if len(pair.views) > 1], "Calibrating side walls"):
+        result = analyse(model, {view: each.scout for view, each in pair.views.items()})
+        for organ, shortfall in shortfalls_of(pair, result).items():
+            shortfalls[organ].append(shortfall)
+    for organ, rows in shortfalls.items():
+        if len(rows) >= FEWEST_BOXES:
+            excess = -np.ma.median(np.ma.masked_invalid(rows), axis=0).filled(0) * (1, 1, 0)
+            trims[organ] = (excess + trims.get(organ, 0)).clip(0).round(1).tolist()
+    return trims
 
 
 def _fit_weights(results: Iterable[tuple[LabelledPair, ScoutResult]]) -> dict[str, list[float]]:

@@ -21,6 +21,7 @@ CORNER_THICKNESS = 15.0
 HILUM_THICKNESS = 35.0
 DOME_SMOOTHING = 1.5  # pixels
 CARINA_WIDTH = 34.0  # the airway is wider than this from where it forks
+CARINA_DEPTH = 30.0  # under the lungs' top, at least
 BELOW_CARINA, BELOW_CORNER = 12.0, 30.0
 FLAT = 6.0  # the softness of an extreme on a nearly flat edge
 
@@ -62,7 +63,8 @@ def _ap_between(shadows: Shadows, known: Points) -> Points:
     heart = shadows[Part.heart]
     top, bottom = heart.extreme(UP, softness=FLAT), heart.extreme(DOWN)
     points = {"heart_top": top}
-    hilum = _carina_height(shadows[Part.airway]) - BELOW_CARINA
+    lung_top = np.fmax(known["lung_top_left"][1], known["lung_top_right"][1])
+    hilum = _carina_height(shadows[Part.airway], lung_top) - BELOW_CARINA
     for name, side, part in _AP_SIDES:
         lung = shadows[part]
         corner, apex = known[f"lung_corner_{name}"], known[f"lung_top_{name}"]
@@ -88,9 +90,10 @@ def _ap_between(shadows: Shadows, known: Points) -> Points:
     return points
 
 
-def _carina_height(airway: Silhouette) -> float:
+def _carina_height(airway: Silhouette, lung_top: float) -> float:
     edges = airway.at_level(3).edges
     forked = edges[HIGH][:, 0] - edges[LOW][:, 0] > CARINA_WIDTH
+    forked &= edges[LOW][:, 1] < lung_top - CARINA_DEPTH  # the throat is as wide
     trachea_above = forked.any() and edges[LOW][-1, 1] - edges[LOW][forked, 1].max() > 25
     return edges[LOW][forked, 1].max() if trachea_above else np.nan
 
