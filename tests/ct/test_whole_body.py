@@ -79,7 +79,7 @@ def test_an_offset_is_taken_off(offset):
 def test_legs_do_not_make_a_body_look_large_or_stretched(slices):
     legs = VOLUME.voxels[:, :, :1].repeat(slices, axis=2)
     result = organloc.locate(volume_of(np.concatenate([legs, VOLUME.voxels], axis=2)))
-    expected = studies.whole()["liver"].box.walls + [0, 0, slices * VOLUME.grid.spacing[2]]
+    expected = studies.whole()["liver"].box.walls + VOLUME.grid.spacing * (0, 0, slices)
     assert not result.findings and np.abs(result["liver"].box.walls - expected).mean() < 1.5
 
 
@@ -116,6 +116,11 @@ def test_an_organ_with_a_gap_in_it_is_neither_complete_nor_covered():
 def test_an_organ_that_lies_wholly_beyond_the_scan_makes_it_short():
     audit = organloc.audit(studies.volume_of(studies.around("liver", above=30, below=10)), "abdomen_pelvis")
     assert (audit.verdict, audit.inferior.short, audit.superior.short) == ("short", True, False)
+
+
+def test_a_thin_slab_keeps_the_organs_that_it_runs_through():
+    result = organloc.locate(volume_of(VOLUME.voxels[:, :, liver_slice() - 3 : liver_slice() + 2]))
+    assert result["liver"].cut == ("inferior", "superior") and not result["urinary_bladder"].box
 
 
 def test_a_plastic_drum_and_a_slab_of_thigh_hold_no_organ():

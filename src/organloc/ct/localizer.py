@@ -24,6 +24,7 @@ from organloc.reading.working_image import WorkingImage, working_image
 from organloc.threads import both, serial_blas
 
 SIDE_DOUBT = 0.5  # the most confidence that a left or right organ gets when the sides cannot be told
+THIN_SLAB = 60.0  # mm; in less, a loop of bowel can pass for an organ, so the odds of each are lowered
 OUT_OF_PLACE = 0.05  # the most that one gets where the body has no room for it
 
 
@@ -116,8 +117,11 @@ def _sightings(
     estimates = model.method.estimate(image, organs)
     estimates = {name: each for name, each in estimates.items() if each.box.intersection(image.box)}
     confidences = {name: model.calibration.confidence(estimate) for name, estimate in estimates.items()}
-    for name, estimate in estimates.items():
-        if model.calibration.knows_bodies and not body.admits(name, estimate.box):
+    context = min(float(image.box.size[2]) / THIN_SLAB, 1) ** 2
+    for name, estimate in estimates.items() if model.calibration.knows_bodies else ():
+        chance = confidences[name]
+        confidences[name] = chance * context / (chance * context + 1 - chance)
+        if not body.admits(name, estimate.box):
             confidences[name] = min(confidences[name], OUT_OF_PLACE)
     settle_sides(estimates, confidences)
     return {name: (estimates[name], confidence) for name, confidence in confidences.items()}

@@ -20,9 +20,10 @@ from organloc.threads import both
 
 SLIGHT_TURN = 22.0  # degrees about the long axis, which the networks cope with
 USUAL_SIZES = (0.84, 1.2)  # of an average adult; the networks cope with these too
-PLAIN_SIZES, POSSIBLE_SIZES = (0.7, 1.35), (0.28, 1.7)  # past the first, a finding says so
+PLAIN_SIZES, POSSIBLE_SIZES = (0.7, 1.35), (0.28, 1.9)  # past the first, a finding says so
 SLIGHT_DISTORTION, POSSIBLE_DISTORTION = 1.3, 1.6  # the ratio of the stretches of two axes
 LONGEST_TRUNK = 700.0  # mm that the pose network is shown: it takes a body with legs for a stretched trunk
+SHORTEST_TRUNK = 40.0  # mm, in which it can tell a size
 SURE_STRETCH = 0.1  # of ``Pose.doubt``
 CLEAR_AXIS = 0.4  # the length from which one of the pose network's axes is believed
 FITS, FITS_NOT = 0.2, 0.7  # of ``Body.misfit``
@@ -122,7 +123,9 @@ def find_posture(volume: Volume, working: WorkingImage, *, must_fit: bool) -> Po
         shown = shown.cropped(body.trunk_within(LONGEST_TRUNK))
         pose = guess_pose(shown)
     if misfit < FITS and (
-        pose.trunk < 0.5 or (_is_upright(pose) and (_sized(pose.stretch, pose.doubt) == 1).all())
+        pose.trunk < 0.5
+        or shown.box.size[2] < SHORTEST_TRUNK
+        or (_is_upright(pose) and (_sized(pose.stretch, pose.doubt) == 1).all())
     ):
         return given.posture
 

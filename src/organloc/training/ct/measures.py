@@ -6,11 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from organloc.core.errors import InputError
 from organloc.core.geometry import SIDES, Box
 from organloc.core.raster import Raster
+from organloc.core.results import Coverage, OrganResult
 from organloc.core.volume import Volume
 from organloc.ct.localizer import Analysis, analyse
 from organloc.ct.model import CtModel
+from organloc.ct.posture import Posture
 from organloc.reading.working_image import WorkingImage
 from organloc.training.datasets.case import Reference
 
@@ -56,5 +59,9 @@ def _contour_distance(first: np.ndarray, second: np.ndarray, spacing: np.ndarray
 
 
 def analysed(model: CtModel, image: Raster, organs: Sequence[str]) -> Analysis:
-    """``analyse``, for an image that is on the working grid already."""
-    return analyse(model, Volume(image.values, image.grid), WorkingImage(image, (), image.grid), organs)
+    """``analyse``, for an image that is on the working grid already. A refusal misses every organ."""
+    try:
+        return analyse(model, Volume(image.values, image.grid), WorkingImage(image, (), image.grid), organs)
+    except InputError:
+        missed = dict.fromkeys(organs, OrganResult("absent", 0.0))
+        return Analysis(missed, {}, {}, Posture(), Coverage(image.grid, (), np.eye(3), np.zeros((0, 2))), ())
