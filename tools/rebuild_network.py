@@ -25,6 +25,7 @@ from organloc.training.datasets.case import Dataset
 # The views that each step shows, and its rate. A GPU takes them in larger batches.
 TRAINING = {"local": (34_000, 1.5e-3), "global": (22_000, 1.3e-3), "pose": (80_000, 3e-3)}
 REFITTING = {"local": (4_400, 5e-4), "global": (5_000, 5e-4)}
+NOT_BUNDLED = ("thyroid_gland",)  # its map holds a third of the gland, on validation
 PAINTED = 140  # abdomens
 
 
@@ -59,7 +60,10 @@ def run(data: Path, folder: Path, step: str) -> None:
 
 def _stored(trainer: NetworkTrainer) -> StoredModel:
     stored = trainer.stored()
-    return replace(stored, metadata=stored.metadata | {"default_organs": list(group("default"))})
+    organs = [name for name in trainer.organs if name not in NOT_BUNDLED]
+    cascades = [stored.metadata["cascades"][0] | {"organs": organs}]
+    described = {"organs": organs, "cascades": cascades, "default_organs": list(group("default"))}
+    return replace(stored, metadata=stored.metadata | described)
 
 
 if __name__ == "__main__":

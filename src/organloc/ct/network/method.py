@@ -1,6 +1,7 @@
 """One network proposes every structure at 8 mm; a second refines them, a zone of the body at a time."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 
 import numpy as np
@@ -12,7 +13,14 @@ from organloc.ct.estimate import Estimate
 from organloc.ct.network.spine import vertebrae
 from organloc.ct.network.unet import Answers, UNet
 from organloc.ct.network.views import GLOBAL_SPACING, VERTEBRAE, body_box, outputs_for, view_of
-from organloc.ct.network.walls import FAINTEST_TRACE, Blob, confidence_map, evidence, main_blob
+from organloc.ct.network.walls import (
+    FAINTEST_TRACE,
+    STRONGEST_EVIDENCE,
+    Blob,
+    confidence_map,
+    evidence,
+    main_blob,
+)
 from organloc.ct.network.zones import Zone, zones_of
 from organloc.models import StoredModel
 from organloc.threads import thread_map
@@ -54,7 +62,7 @@ class Cascade:
         for zone in self.zones:
             if not wanted.isdisjoint(zone.outputs):
                 found |= self._in_zone(image, zone, wanted)
-        return {name: found[name] for name in organs if name in found}
+        return {name: with_sign_of_removal(name, found[name]) for name in organs if name in found}
 
     def propose(self, answers: Answers, scan: Box, output: int) -> Blob | None:
         logits = answers.logits(output, scan)
@@ -91,6 +99,15 @@ class Cascade:
 
     def _least_share(self, output: int) -> float:
         return PIECE_SHARE[self.outputs[output] == VERTEBRAE or structure(self.outputs[output]).scattered]
+
+
+def with_sign_of_removal(name: str, estimate: Estimate) -> Estimate:
+    """Adds to the evidence. A faint rib is still a rib, but a faint kidney is what took its place."""
+    _, peak, at_edge, _ = estimate.evidence
+    faintness = structure(name).removable * (STRONGEST_EVIDENCE - peak)
+    return replace(
+        estimate, evidence=np.append(estimate.evidence, faintness * np.array([1 - at_edge, at_edge]))
+    )
 
 
 @lru_cache(maxsize=2)

@@ -12,6 +12,7 @@ from organloc.ct.body import Body
 from organloc.ct.estimate import Method
 from organloc.ct.measuring import volume_ml
 from organloc.ct.model import Calibration
+from organloc.ct.network.method import NetworkMethod
 from organloc.ct.network.views import outputs_for
 from organloc.ct.posture import FITS
 from organloc.progress import track
@@ -23,7 +24,8 @@ from organloc.training.statistics import logistic_fit
 
 CUTS_PER_SCAN = 2
 MOST_SCANS = 100
-PAINTED_OUT_WEIGHT = 0.15  # few organs were removed, and a miss is the worse mistake
+# Of a painted-out organ, for a method that can hardly tell one: few were removed, and a miss is worse.
+PAINTED_OUT_WEIGHT = 0.15
 SAME_OBJECT_IOU = 0.05  # with less, the reference and the estimate are of different things
 WORST_VOLUME_ERROR = 0.15
 RECOGNISED_SHARE = 0.8  # of the scans, for a model to be of people
@@ -52,11 +54,12 @@ class Trials:
     def add(self, method: Method, held_out: Dataset, *, seed: int = 0) -> "Trials":
         rng = np.random.default_rng(seed)
         cases = [held_out.cases[index] for index in rng.permutation(len(held_out.cases))[:MOST_SCANS]]
+        removed_weight = 1.0 if isinstance(method, NetworkMethod) else PAINTED_OUT_WEIGHT
         for case in track(cases, "Calibrating"):
             original = case.load()
             if any(reference.box for reference in original.references.values()):
                 self.recognised.append(_is_human(original))
-            for scan, names, weight in _with_variants(original, held_out.organs, rng):
+            for scan, names, weight in _with_variants(original, held_out.organs, removed_weight, rng):
                 for name, estimate in method.estimate(scan.hu, names).items():
                     reference = scan.references[name]
                     self.presence.append((estimate.evidence, bool(reference.box), weight * _weight_of(name)))
@@ -119,7 +122,7 @@ def _weight_of(name: str) -> float:
 
 
 def _with_variants(
-    scan: LabelledScan, organs: tuple[str, ...], rng: np.random.Generator
+    scan: LabelledScan, organs: tuple[str, ...], removed_weight: float, rng: np.random.Generator
 ) -> Iterator[tuple[LabelledScan, list[str], float]]:
     """``scan``, as other scanners would give it, and without some organs; with what to look for, and a
     weight.
@@ -133,6 +136,6 @@ def _with_variants(
     for slab in variants.ends_of(scan, organs, rng):
         yield slab, labelled, 1.0
     for name in rng.permutation(variants.removable_organs(scan, organs))[:2].tolist():
-        yield variants.painted_out(scan, name, organs, rng), [name], PAINTED_OUT_WEIGHT
+        yield variants.painted_out(scan, name, organs, rng), [name], removed_weight
     made_up = phantom(organs, rng)
     yield made_up, [name for name in labelled if name in made_up.references], 1.0
