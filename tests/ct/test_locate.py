@@ -209,3 +209,8 @@ def test_of_partners_in_one_place_the_likelier_stays_but_heart_chambers_may_over
     vars(model)["method"] = Overlapping()
     organs = analysed(model, Raster(VOLUME.voxels, VOLUME.grid.box), names).organs
     assert [name for name in names if organs[name].status == "absent"] == ["kidney_right"]
+
+
+def test_real_limbs_are_not_refused_and_hold_no_abdominal_organ(real_data):
+    for path in sorted(real_data.glob("ct/sts-*/ct.nii.gz")):
+        assert not any(organ.box for organ in organloc.locate(path, organs="kidneys").values()), path

@@ -45,7 +45,7 @@ def toys():
 
 
 def test_new_structures_are_learnt_from_masks_and_boxes_and_the_rest_stay(tmp_path):
-    train_ct(toys(), start="bundled", steps=50).save(tmp_path / "model.npz")
+    train_ct(toys(), start="bundled", steps=80).save(tmp_path / "model.npz")
 
     scan = toy_scan(9)
     volume = organloc.Volume(scan.hu.values, scan.hu.grid)

@@ -1,5 +1,7 @@
 """The ``organloc`` command. Each module parses and prints; heavy imports wait until a command runs."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -70,6 +72,8 @@ app.add_typer(evaluate, name="evaluate")
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, which slows the start
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
+    atexit.register(gc.freeze)  # nor is there any use in collecting at the end
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that unfinished files go
     try:
         app(prog_name="organloc")

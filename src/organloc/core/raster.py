@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from organloc.core.geometry import Box, VoxelGrid, covering_slices
 
+PLANES_AT_ONCE = 4  # in resampling, so that the work stays in the cache
+
 
 @dataclass(frozen=True, eq=False)
 class Raster:
@@ -68,9 +70,14 @@ class Raster:
         target = Raster(np.broadcast_to(np.float32(0), tuple(np.asarray(shape, int))), box)
         source = self.cropped(box.grown(np.maximum(self.spacing, target.spacing)))
         x, y, z = (_weights(source, target, axis) for axis in range(3))
-        values = np.subtract(source.values, fill, dtype=np.float32)
-        values = (x @ values.reshape(len(values), -1)).reshape(len(x), *values.shape[1:])
-        values = y @ values @ z.T
+        values = np.zeros(target.shape, np.float32)
+        for first in range(0, len(x), PLANES_AT_ONCE):
+            rows = x[first : first + PLANES_AT_ONCE]
+            if len(used := np.flatnonzero(rows.any(axis=0))):
+                band = slice(used[0], used[-1] + 1)
+                part = np.subtract(source.values[band], fill, dtype=np.float32, order="C")
+                part = (rows[:, band] @ part.reshape(len(part), -1)).reshape(len(rows), *part.shape[1:])
+                np.matmul(y @ part, z.T, out=values[first : first + PLANES_AT_ONCE])
         values += fill
         return Raster(values, box)
 

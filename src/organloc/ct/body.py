@@ -39,6 +39,7 @@ REGIONS = {
 }
 LIMB_LENGTH = 100.0  # mm
 HEIGHT_TOLERANCE = 110.0  # mm by which a structure's middle may lie beyond its usual ends
+NO_TRUNK = 0.75  # the share of tissue that lies as no trunk does, from which it is taken for a limb
 SMOOTHING = 40.0  # mm along the body
 
 
@@ -112,7 +113,7 @@ class Body:
         near = np.exp(-(((self.z - middle) / max(box.size[2] / 2, SMOOTHING)) ** 2)) @ self.kinds
         if near[OBJECT] > near.sum() / 2:
             return False
-        if near[OBJECT] + near[LIMB] > near.sum() / 2:
+        if near[OBJECT] + near[LIMB] > near.sum() / 2 or near[MISPLACED] > NO_TRUNK * near.sum():
             return entry.in_limb or np.isnan(entry.height[0])
         height, (bottom, top) = self.heights(middle), entry.height
         return entry.in_limb or not (height < bottom - HEIGHT_TOLERANCE or height > top + HEIGHT_TOLERANCE)

@@ -24,11 +24,12 @@ PLAIN_SIZES, POSSIBLE_SIZES = (0.7, 1.35), (0.28, 1.9)  # past the first, a find
 SLIGHT_DISTORTION, POSSIBLE_DISTORTION = 1.3, 1.6  # the ratio of the stretches of two axes
 LONGEST_TRUNK = 700.0  # mm that the pose network is shown: it takes a body with legs for a stretched trunk
 SHORTEST_TRUNK = 40.0  # mm, in which it can tell a size
+NARROW_CROP = 240.0  # mm; in less, a limb with a tumour can look like a trunk that lies wrongly
 SURE_STRETCH = 0.1  # of ``Pose.doubt``
 CLEAR_AXIS = 0.4  # the length from which one of the pose network's axes is believed
 FITS, FITS_NOT = 0.2, 0.7  # of ``Body.misfit``
 CLEARLY_BETTER = (1.1, 0.7)  # a factor on the fit, and an amount on top
-FEWEST_STRUCTURES = 6.0  # in plain sight, for the anatomy to overrule a header's spacing
+FEWEST_STRUCTURES = 10.0  # in plain sight, for the anatomy to overrule a header's spacing
 _FLIPS = ("left to right", "back to front", "upside down")
 
 
@@ -53,6 +54,11 @@ class Posture:
     def size(self) -> float:
         """Beside an average adult's."""
         return float(self.stretch.prod() ** (-1 / 3))
+
+    @property
+    def is_possible(self) -> bool:
+        is_even = _distortion(self.stretch) < POSSIBLE_DISTORTION
+        return is_even and POSSIBLE_SIZES[0] < self.size < POSSIBLE_SIZES[1]
 
     @property
     def sides_are_doubtful(self) -> bool:
@@ -119,9 +125,11 @@ def find_posture(volume: Volume, working: WorkingImage, *, must_fit: bool) -> Po
     pose, body = both(partial(guess_pose, working.hu), lambda: given.body)
     misfit = body.misfit if body else 0.0
     shown = working.hu
-    if body and misfit < FITS and shown.box.size[2] > LONGEST_TRUNK:
-        shown = shown.cropped(body.trunk_within(LONGEST_TRUNK))
-        pose = guess_pose(shown)
+    if body and shown.box.size[2] > LONGEST_TRUNK:
+        trunk = shown.cropped(body.trunk_within(LONGEST_TRUNK))
+        seen = body if misfit < FITS else Body.seen_in(trunk)
+        if seen.misfit < FITS and seen.fit > FEWEST_STRUCTURES:
+            shown, pose, misfit = trunk, guess_pose(trunk), seen.misfit
     if misfit < FITS and (
         pose.trunk < 0.5
         or shown.box.size[2] < SHORTEST_TRUNK
@@ -153,8 +161,11 @@ def find_posture(volume: Volume, working: WorkingImage, *, must_fit: bool) -> Po
         # The pose network misjudges the length of a very long scan, so a stretch has to earn its place.
         even = _Trial(replace(best.posture, stretch=_evenly_sized(stretch, pose.doubt)), working)
         best = even if even.fits and not best.beats(even) else best
+    if not best.posture.is_possible and best.fit <= FEWEST_STRUCTURES:
+        best = given  # any small block of tissue, enlarged enough, looks a little like a trunk
     if must_fit:
-        _refuse_impossible(best, volume, misfit > FITS_NOT and pose.trunk > 0.5)
+        is_wide = np.median(working.hu.box.size) > NARROW_CROP
+        _refuse_impossible(best, volume, misfit > FITS_NOT and pose.trunk > 0.5 and is_wide)
     return best.posture
 
 
@@ -231,11 +242,7 @@ def _distortion(stretch: np.ndarray) -> float:
 def _refuse_impossible(best: _Trial, volume: Volume, is_misplaced_trunk: bool) -> None:
     posture = best.posture
     voxel = " × ".join(f"{mm:.3g}" for mm in volume.grid.spacing)
-    is_possible = (
-        _distortion(posture.stretch) < POSSIBLE_DISTORTION
-        and POSSIBLE_SIZES[0] < posture.size < POSSIBLE_SIZES[1]
-    )
-    if not is_possible and best.fit > FEWEST_STRUCTURES:
+    if not posture.is_possible:
         likely = np.linalg.norm(
             posture.stretch[:, None] * posture.respacing[:, None] * volume.grid.affine[:3, :3], axis=0
         )

@@ -103,10 +103,12 @@ def _offset(values: Histogram) -> int:
     is_narrow = max(muscle, fat) > (0.25 if has_air else 0.3) * soft  # MR's tissues are broader
     if not (soft > max(FEWEST_SOFT, 2.5 * beside) and is_narrow and (has_air or has_fat)):
         return 0
-    if (air := _air_near(values, offset + AIR)) is not None:
-        offset = air - AIR
+    by_tissue, air = offset, _air_near(values, offset + AIR)
+    offset = by_tissue if air is None else air - AIR
     usual = min(USUAL_OFFSETS, key=lambda usual: abs(usual - offset))
-    return usual if abs(usual - offset) <= NEAR_USUAL * (2 if air is None else 1) else round(offset)
+    # Air beside the skin is brighter than free air, and a crop holds no other.
+    tolerance = NEAR_USUAL * (2 if abs(usual - by_tissue) <= abs(usual - offset) else 1)
+    return usual if abs(usual - offset) <= tolerance else round(offset)
 
 
 @cache
