@@ -107,6 +107,7 @@ def _spellings(entries: int) -> dict[str, str]:
     }
 
 
+@lru_cache(maxsize=4096)
 def _plain(text: str) -> str:
     words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text).casefold())
     sides = [_SIDE_WORDS[word] for word in words if word in _SIDE_WORDS]
