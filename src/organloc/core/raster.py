@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from organloc.core.geometry import Box, VoxelGrid, covering_slices
+from organloc.threads import thread_map
 
+WORTH_THREADS = 500_000  # voxels
 PLANES_AT_ONCE = 4  # in resampling, so that the work stays in the cache
 
 
@@ -71,13 +73,17 @@ class Raster:
         source = self.cropped(box.grown(np.maximum(self.spacing, target.spacing)))
         x, y, z = (_weights(source, target, axis) for axis in range(3))
         values = np.zeros(target.shape, np.float32)
-        for first in range(0, len(x), PLANES_AT_ONCE):
+
+        def fill_planes(first: int) -> None:
             rows = x[first : first + PLANES_AT_ONCE]
             if len(used := np.flatnonzero(rows.any(axis=0))):
                 band = slice(used[0], used[-1] + 1)
                 part = np.subtract(source.values[band], fill, dtype=np.float32, order="C")
                 part = (rows[:, band] @ part.reshape(len(part), -1)).reshape(len(rows), *part.shape[1:])
                 np.matmul(y @ part, z.T, out=values[first : first + PLANES_AT_ONCE])
+
+        firsts = range(0, len(x), PLANES_AT_ONCE)
+        list((thread_map if source.values.size > WORTH_THREADS else map)(fill_planes, firsts))
         values += fill
         return Raster(values, box)
 

@@ -24,6 +24,14 @@ from organloc.dicom.terms import organ_label
 SERIES_NUMBER = 9002
 ENCODER = Encoder(is_implicit=True)  # with explicit types, a contour's data could be no longer than 64 kB
 STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"  # what planning systems expect a referenced study to be called
+TRACING: dict[str, Any] = {
+    "mask": np.ma.nomask,
+    "corner_mask": True,
+    "line_type": contourpy.LineType.Separate,
+    "fill_type": contourpy.FillType.OuterOffset,
+    "quad_as_tri": False,
+    "z_interp": contourpy.ZInterp.Linear,
+}
 
 
 def structure_set(contents: Contents, source: SourceSeries) -> Dataset:
@@ -69,7 +77,9 @@ def _outlines(mask: np.ndarray) -> Iterator[np.ndarray]:
     columns = np.flatnonzero(mask[rows[0] : rows[-1] + 1].any(axis=0))
     padded = np.zeros((rows[-1] - rows[0] + 3, columns[-1] - columns[0] + 3))
     padded[1:-1, 1:-1] = mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-    filled: Any = contourpy.contour_generator(z=padded, fill_type="OuterOffset").filled(0.5, 2)
+    j, i = np.indices(padded.shape, float)
+    # Its factory function spends longer on masked arrays than the contours take.
+    filled: Any = contourpy.SerialContourGenerator(i, j, padded, **TRACING).filled(0.5, 2)
     for points, starts in zip(*filled, strict=True):
         polygon, *holes = (_corners(points[start:stop]) for start, stop in pairwise(starts))
         holes = [np.roll(hole, -np.lexsort(hole.T)[0], axis=0) for hole in holes]  # each from its top

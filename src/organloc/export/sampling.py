@@ -40,7 +40,7 @@ class SampledMap:
             return None
         weights = self._k[k - self.block[2].start]
         near = np.flatnonzero(weights)
-        return self._j @ np.tensordot(weights[near], self._values[near], 1) @ self._i.T
+        return self._j @ (weights[near, None, None] * self._values[near]).sum(axis=0) @ self._i.T
 
 
 def _parallel_lattice(confidence: Raster, affine: np.ndarray) -> Raster:

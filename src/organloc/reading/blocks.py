@@ -84,7 +84,10 @@ class Blocks:
         if self.true_slices is not None:
             slabs = _Respaced(slabs, self.true_slices if interpolate else self.true_slices.round())
         stacked, rows, columns = axes = [self.axes[n] for n in slabs.axes]
-        shrunk: np.ndarray = np.empty([axis.count for axis in axes], dtype)
+        upright: np.ndarray = np.empty(self.grid.shape, dtype)
+        # Each thread puts its slabs in place, which spares a transposition of the whole at the end.
+        shrunk = upright.transpose([axis.world for axis in axes])
+        shrunk = np.flip(shrunk, tuple(n for n, axis in enumerate(axes) if axis.flipped))
         step = max(1, slices_per_slab(slabs, self.source.shape) // len(stacked.picks))
 
         def store(number: int, slab: np.ndarray) -> None:
@@ -95,8 +98,7 @@ class Blocks:
             range(step * len(stacked.picks), stacked.indices.size, step * len(stacked.picks)),
         )
         for_each_slab(store, slabs, batches)
-        upright = np.flip(shrunk, tuple(n for n, axis in enumerate(axes) if axis.flipped))
-        return np.ascontiguousarray(upright.transpose(np.argsort([axis.world for axis in axes])))
+        return upright
 
 
 def block_sums(values: np.ndarray, axes: Sequence[Axis], *, bound: int) -> np.ndarray:
