@@ -1,7 +1,7 @@
 """Time the forest's parts against their peers and targets. Needs two quiet cores and the dev extra.
 
     python benchmarks/forest.py            one tree against scikit-learn; Algorithm 2 against Algorithm 1
-    python benchmarks/forest.py --train    also train the bundled forest anew from $ORGANLOC_DATA/ct
+    python benchmarks/forest.py --train    also train a forest from $ORGANLOC_DATA/ct
 
 The voxels and votes come from the built-in torso. scikit-learn's table of features is computed by our own
 kernel, which favours it.
@@ -100,7 +100,7 @@ def whole_training(data: str) -> None:
         words = ["train", "ct", Path(data, "ct"), "--method", "forest", "-o", Path(scratch, "model.npz")]
         seconds = seconds_of(partial(subprocess.run, [sys.executable, "-m", "organloc", *words], check=True))
     gigabytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
-    print("Training and calibrating the bundled forest")
+    print("Training and calibrating a forest")
     print_table(
         ["measure", "figure", "at most"],
         [["seconds", f"{seconds:.0f}", TRAINING_TARGET], ["peak GB", f"{gigabytes:.1f}", MEMORY_TARGET]],

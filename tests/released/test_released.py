@@ -28,15 +28,16 @@ def stored(name):
 
 
 def assert_as_released(result, name):
+    """Release 0.1.0 itself gives a forest's walls 0.4 mm apart on two kinds of CPU."""
     released, now = stored(name), result.to_dict()
     assert now["model"] == released["model"]
     assert list(now["organs"]) == list(released["organs"])
     for organ, then in released["organs"].items():
         assert now["organs"][organ]["status"] == then["status"] == "complete"
-        assert now["organs"][organ]["confidence"] == pytest.approx(then["confidence"], abs=0.02)
+        assert now["organs"][organ]["confidence"] == pytest.approx(then["confidence"], abs=0.005)
         for box in ("box", "safe_box"):
             walls = [list(each[box].values()) for each in (now["organs"][organ], then)]
-            np.testing.assert_allclose(*walls, atol=1)  # the forest rounds differently on each CPU
+            np.testing.assert_allclose(*walls, atol=1 if name == "ct-forest" else 0.3)
 
 
 @pytest.mark.parametrize("name", ["ct-forest", "ct-network"])
