@@ -18,6 +18,7 @@ from organloc.ct.model import Calibration, CtModel
 from organloc.models import bundled_path, read_model
 from organloc.progress import show_progress
 from organloc.training.ct.calibration import Trials
+from organloc.training.ct.forest import REMOVED_WEIGHT
 from organloc.training.ct.forest.search import patient_folds
 from organloc.training.ct.forest.train import best_settings, train_forest
 from organloc.training.ct.train import finished
@@ -37,7 +38,8 @@ def run(data: Path, folder: Path, step: str) -> None:
         paths = [folder / f"forest-fold{number}.npz" for number in range(len(folds))]
         models = [CtModel(read_model(path, task="ct")) for path in paths]
         trials = [
-            Trials().add(model.method, held_out) for model, (_, held_out) in zip(models, folds, strict=True)
+            Trials().add(model.method, held_out, removed_weight=REMOVED_WEIGHT)
+            for model, (_, held_out) in zip(models, folds, strict=True)
         ]
         for path, model, own, (training, _) in zip(paths, models, trials, folds, strict=True):
             others = Trials.joined([each for each in trials if each is not own])

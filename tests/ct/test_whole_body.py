@@ -106,8 +106,9 @@ def test_padding_was_not_scanned(blank):
     assert (audit.verdict, audit.inferior.excess) == ("short", 0)
 
 
-def test_an_organ_with_a_gap_in_it_is_neither_complete_nor_covered():
-    kept = np.delete(np.arange(VOLUME.grid.shape[2]), np.arange(-6, 6) + liver_slice())
+@pytest.mark.parametrize("missing", [1, 12])
+def test_an_organ_with_a_gap_in_it_is_neither_complete_nor_covered(missing):
+    kept = np.delete(np.arange(VOLUME.grid.shape[2]), np.arange(missing) - missing // 2 + liver_slice())
     grid = VoxelGrid((*VOLUME.grid.shape[:2], len(kept)), VOLUME.grid.affine, kept.astype(float))
     audit = organloc.audit(Volume(VOLUME.voxels[:, :, kept], grid), "upper_abdomen")
     assert (audit.result["liver"].status, audit.fault) == ("truncated", "slices missing")

@@ -126,3 +126,15 @@ def test_a_scan_too_large_to_hold_gives_the_same_crop(files, monkeypatch):
     monkeypatch.setattr(Volume, "load", None)
     streamed = organloc.crop(files[0], "spleen").volume
     np.testing.assert_array_equal(streamed.slabs.voxels, held.slabs.voxels)
+
+
+@pytest.mark.parametrize("ending", [".nrrd", ".mha"])
+def test_an_unmarked_crop_of_a_companion_is_replaced_unless_it_was_edited(ending, files, tmp_path):
+    cropped = organloc.crop(files[0], "liver", companions=files[1])
+    earlier, image = tmp_path / f"liver_labels{ending}", SimpleITK.ReadImage(files[1])[20:80, 20:70, 90:150]
+    SimpleITK.WriteImage(image, earlier, useCompression=True)
+    assert earlier in cropped.save(tmp_path / f"liver{ending}")
+    image[0, 0, 0] += 1
+    SimpleITK.WriteImage(image, earlier, useCompression=True)
+    with pytest.raises(InputError, match="--overwrite"):
+        cropped.save(tmp_path / f"liver{ending}")

@@ -95,8 +95,6 @@ def test_every_training_scan_is_taken_as_it_is_and_a_shift_is_found(real_data):
         assert codes(read) == []
         if np.count_nonzero(image.affine[:3, :3].round(3)) == 3 and read.scanned.shape == voxels.shape:
             assert np.array_equal(read.hu.values, voxels[::-1, ::-1].clip(-1000, 2000))
-        if path.parent.name in ("verse-005", "verse-006", "verse-007", "verse-008"):
-            continue  # crops of little but bone: see the limit in docs/inputs.md
         shifted = seen(Volume.from_array(voxels + np.int16(1024), image.affine, world="RAS"))
         assert np.abs(shifted.hu.values - read.hu.values).max() <= 24, path  # without air, 1000 or 1024
 

@@ -134,6 +134,12 @@ def test_shifted_hu_are_undone_with_a_finding(shift, floor, dtype, torso):
     assert codes(read) == ["hu_shifted"]
 
 
+@pytest.mark.parametrize(("factor", "shift"), [(0.25, 0), (0.5, 0), (2, 0), (2, 2048), (10, 0)])
+def test_multiplied_values_are_refused(factor, shift, torso):
+    with pytest.raises(InputError, match="rescaled"):
+        seen_array(torso[0] * np.float32(factor) + shift, torso[1])
+
+
 @pytest.mark.parametrize("window", [(-160, 240), (-175, 250), (-57, 164), (-17, 201), (0, 200), (-1000, 400)])
 def test_a_window_is_accepted(window, torso):
     read = seen_array(torso[0].clip(*window), torso[1])

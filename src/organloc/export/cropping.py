@@ -13,12 +13,14 @@ from organloc.core.errors import FindingHandler, InputError, report
 from organloc.core.files import PathLike, write_together
 from organloc.core.geometry import VoxelGrid, reordering
 from organloc.core.results import Result
+from organloc.core.seals import seal_of
 from organloc.core.source import Source
 from organloc.core.structures import match_names
 from organloc.core.volume import Volume
 from organloc.export.labels import holding, label_blocks, likeliest_value
 from organloc.export.nifti import uneven_findings
 from organloc.export.volumes import WRITERS, write_volume
+from organloc.reading import read_volume
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +46,15 @@ class Crop:
         self, path: Path, named: list[Path], overwrite: bool, on_finding: FindingHandler | None
     ) -> list[Path]:
         volumes = dict(zip(output_paths(path, self.companions), self._volumes, strict=True))
+        earlier = [
+            output
+            for output, companion in zip(list(volumes)[1:], self.companions, strict=True)
+            if _is_unsealed_crop(output, companion, self.result.grid)
+        ]
         written = write_together(
             {output: partial(write_volume, volume) for output, volume in volumes.items()},
             inputs=[file for volume in self._volumes for file in volume.files],
-            named=named,
+            named=[*named, *earlier],
             overwrite=overwrite,
         )
         report(uneven_findings(self.volume.grid), on_finding)
@@ -56,6 +63,19 @@ class Crop:
     @property
     def _volumes(self) -> list[Volume]:
         return [self.volume, *self.companions.values()]
+
+
+def _is_unsealed_crop(output: Path, companion: Path, grid: VoxelGrid) -> bool:
+    """Release 0.1.0 left no mark in NRRD and MetaImage, so such a crop is known by its unchanged voxels."""
+    if output.suffix not in (".nrrd", ".mha") or not output.is_file() or seal_of(output):
+        return False
+    try:
+        part, whole = read_volume(output), on_grid(read_volume(companion), grid)
+    except InputError:
+        return False
+    start = np.rint(grid.world_to_index(part.grid.affine[:3, 3])).astype(int)
+    block = tuple(map(slice, start, start + part.grid.shape))
+    return part.grid.shape != grid.shape and np.array_equal(part.voxels, whole.voxels[block])
 
 
 def cut_to(

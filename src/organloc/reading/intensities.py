@@ -11,6 +11,7 @@ from organloc.core.errors import InputError
 USE_THE_ORIGINAL = "organloc needs a CT in Hounsfield units: give it the scan as it was before."
 FEWEST_HU_SPANNED = 60  # any window is wider; z-scores and 0 to 1 are narrower
 NARROWEST_WINDOW = 255  # HU in which an offset can be told
+LOWEST_FLOOR = -450  # HU, of the usual windows
 BIN, REACH = 4.0, 1600.0  # HU
 MOST_LABELS = 32
 AIR, LUNG, FAT, MUSCLE = -1000, -700, -100, 45  # HU
@@ -20,13 +21,14 @@ TISSUES = (
     *((MUSCLE, 20, 0.25), (110, 55, 0.1), (300, 250, 0.06)),
 )
 STRAY = 1e-5  # the density of values that are none of those
-CLEARLY_BETTER = 0.25  # in the mean log density
+CLEARLY_BETTER, NEARLY_AS_GOOD = 0.25, 0.12  # in the mean log density
 HALF_PEAK = 30  # HU to either side of fat or muscle
 HALF_SOFT = 130  # HU to either side of water, which hold all soft tissue
 FEWEST_SOFT = 0.005  # share of the voxels
 NO_OFFSET = 45  # HU by which soft tissue may lie off its place in true HU
 USUAL_OFFSETS = (0, 1000, 1024, -1000, -1024, 2000, 2048, -2048, 8192, -8192, 32768, -32768, 33768, 33792)
 NEAR_USUAL = 28  # HU
+FACTORS = np.append(np.geomspace(0.1, 0.6, 50), np.geomspace(1.4, 30, 80))  # that HU may be multiplied by
 LARGEST_ORGAN = 160.0  # mm
 
 
@@ -75,11 +77,35 @@ def hu_offset(sample: np.ndarray, name: str, size: np.ndarray) -> int:
     if _is_label_map(sample, values.ordered):
         raise LabelMapError(f"{name} is a label map, not a CT: it holds only flat regions of a few values.")
     is_clipped = abs(values.lowest - AIR) < HALF_PEAK and _lacks_soft_tissue(values)
-    if not is_clipped and (offset := _offset(values)):
-        return offset
-    if not _is_hu(values, size):
+    offset = 0 if is_clipped else _offset(values)
+    if not offset and not _is_hu(values, size):
         raise NotCtError(_cause(name, values))
-    return 0
+    if (factor := _factor(values, offset if abs(offset) > HALF_SOFT else 0)) != 1:
+        raise NotCtError(
+            f"{name} has its air and fat about {factor:.2g} times as far from water as Hounsfield units do: "
+            f"it has been rescaled, or its rescale slope is wrong. {USE_THE_ORIGINAL}"
+        )
+    return offset
+
+
+def _factor(values: Histogram, offset: int) -> float:
+    """The one of ``FACTORS`` that finds air and skin, and fits the tissues clearly better than 1; else 1."""
+    air = values.share(offset + FACTORS * (AIR - HALF_PEAK), offset + FACTORS * (AIR + HALF_PEAK))
+    skin = values.share(offset + FACTORS * LUNG, offset + FACTORS * 3 * FAT)
+    # A window's floor passes for shrunken air, but its muscle is where it should be.
+    lacks_muscle = values.near(offset + MUSCLE + 10, 20) < values.near(offset + 10, 20) / 2
+    soft = values.share(offset - FACTORS * HALF_SOFT, offset + FACTORS * HALF_SOFT)
+    has_body = (air > 4 * FEWEST_SOFT) & (skin > FEWEST_SOFT / 2) & (soft > 1.5 * skin)
+    factors = np.append(1, FACTORS[has_body & ((FACTORS > LOWEST_FLOOR / AIR) | lacks_muscle)])
+    hu = values.ordered[:: len(values.ordered) // 2000 + 1]
+    hu = hu[(hu > values.lowest) & (hu < values.highest)] - offset
+    densities = np.interp(hu / factors[:, None], _bins(), _log_densities()) - np.log(factors)[:, None]
+    fits = densities.sum(axis=1) / max(len(hu), 1)
+    return float(factors[fits.argmax()]) if fits.max() - fits[0] > CLEARLY_BETTER else 1.0
+
+
+def _bins() -> np.ndarray:
+    return np.arange(-REACH + BIN, REACH, BIN) + BIN / 2
 
 
 def _offset(values: Histogram) -> int:
@@ -91,17 +117,18 @@ def _offset(values: Histogram) -> int:
     # The root keeps a sea of air, or a spike of padding, from outvoting the shape of the rest.
     weights = np.sqrt(np.diff(np.searchsorted(inner, np.append(bins, bins[-1] + BIN).astype(np.float32))))
     fits = np.correlate(weights / (weights.sum() or 1), _log_densities(), "same")
-    offset = float(bins[fits.argmax()])
-    if abs(offset) < NO_OFFSET or fits.max() - np.interp(0, bins, fits, 0, 0) < CLEARLY_BETTER:
+    best = float(bins[fits.argmax()])
+    if abs(best) < NO_OFFSET or fits.max() - np.interp(0, bins, fits, 0, 0) < CLEARLY_BETTER:
         return 0
-    soft = values.near(offset, HALF_SOFT)
-    muscle, fat = (values.near(offset + tissue, HALF_PEAK) for tissue in (MUSCLE, FAT))
-    beside = max(values.near(offset + side * 3 * HALF_SOFT, HALF_SOFT) for side in (-1, 1))
-    has_air = values.share(offset + AIR - 2 * HALF_PEAK, offset + LUNG) > max(FEWEST_SOFT, beside)
-    is_window = values.lowest > offset + FAT - 200 and values.share(values.highest) < 0.15  # or a crop
-    has_fat = is_window and fat > soft / 30 and muscle > soft / 8
-    is_narrow = max(muscle, fat) > (0.25 if has_air else 0.3) * soft  # MR's tissues are broader
-    if not (soft > max(FEWEST_SOFT, 2.5 * beside) and is_narrow and (has_air or has_fat)):
+    # In a lean crop without air, muscle can pass for fat.
+    usual = max(USUAL_OFFSETS, key=lambda usual: np.interp(usual, bins, fits, 0, 0))
+    is_close = (
+        np.interp(usual, bins, fits, 0, 0) > fits.max() - NEARLY_AS_GOOD and abs(usual - best) > NO_OFFSET / 2
+    )
+    offset = next(
+        (each for each in ([usual, best] if is_close else [best]) if _holds_tissues(values, each)), None
+    )
+    if offset is None:
         return 0
     by_tissue, air = offset, _air_near(values, offset + AIR)
     offset = by_tissue if air is None else air - AIR
@@ -111,10 +138,23 @@ def _offset(values: Histogram) -> int:
     return usual if abs(usual - offset) <= tolerance else round(offset)
 
 
+def _holds_tissues(values: Histogram, offset: float) -> bool:
+    """Whether soft tissue lies round ``offset`` as it does in a CT."""
+    soft = values.near(offset, HALF_SOFT)
+    muscle, fat = (values.near(offset + tissue, HALF_PEAK) for tissue in (MUSCLE, FAT))
+    beside = max(values.near(offset + side * 3 * HALF_SOFT, HALF_SOFT) for side in (-1, 1))
+    has_air = values.share(offset + AIR - 2 * HALF_PEAK, offset + LUNG) > max(FEWEST_SOFT, beside)
+    # A window, or a crop from within the body.
+    is_window = max(values.share(-np.inf, offset + 3 * FAT), values.share(values.highest)) < 0.15
+    has_fat = is_window and fat > soft / 40 and muscle > soft / 8
+    is_narrow = max(muscle, fat) > (0.25 if has_air else 0.3) * soft  # MR's tissues are broader
+    return bool(soft > max(FEWEST_SOFT, 2.5 * beside) and is_narrow and (has_air or has_fat))
+
+
 @cache
 def _log_densities() -> np.ndarray:
     """How much likelier each bin is in a CT than among stray values. Water is in the middle."""
-    hu = np.arange(-REACH + BIN, REACH, BIN)[:, None] + BIN / 2
+    hu = _bins()[:, None]
     means, deviations, shares = np.array(TISSUES).T
     return np.log1p(
         (shares / deviations * np.exp(-(((hu - means) / deviations) ** 2) / 2)).sum(axis=1) / STRAY
@@ -138,7 +178,7 @@ def _air_near(values: Histogram, expected: float) -> float | None:
 
 def _is_hu(values: Histogram, size: np.ndarray) -> bool:
     lowest, highest = values.lowest, values.highest
-    if values.share(4000) >= 0.05 or _lacks_soft_tissue(values):
+    if values.share(4000) >= 0.05 or highest < AIR - HALF_SOFT or _lacks_soft_tissue(values):
         return False
     if values.share(-np.inf, -10) > 0.02:  # fat or air
         return lowest < -100 or highest - lowest > FEWEST_HU_SPANNED

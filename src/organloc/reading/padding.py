@@ -18,7 +18,6 @@ from organloc.core.volume import Volume
 TOUCHING_SHARE = 0.08  # of a plane that is tissue, where the body runs into the padding beside it
 DEPTH, CUT_RATIO = 15.0, 0.7  # a round body narrows more than this over its last millimetres
 ABOVE_BLANK = 100  # in the file's values
-SHORTEST_GAP = 5.5  # mm; less is no more than a thick slice blurs
 
 
 def may_be_padded(image: np.ndarray) -> bool:
@@ -149,7 +148,7 @@ def gaps_of(grid: VoxelGrid) -> tuple[Box, ...]:
         return ()
     steps = np.diff(grid.slice_steps) * grid.spacing[2]
     missing, gaps = missing_lengths(steps), []
-    for k in np.flatnonzero(missing > SHORTEST_GAP):
+    for k in np.flatnonzero(missing):
         half = missing[k] / steps[k] / 2
         # Through the middle of a tilted slice, whose corners reach farther.
         ends = grid.index_to_world(

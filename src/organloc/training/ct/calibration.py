@@ -12,7 +12,6 @@ from organloc.ct.body import Body
 from organloc.ct.estimate import Method
 from organloc.ct.measuring import volume_ml
 from organloc.ct.model import Calibration
-from organloc.ct.network.method import NetworkMethod
 from organloc.ct.network.views import outputs_for
 from organloc.ct.posture import FITS
 from organloc.progress import track
@@ -24,8 +23,6 @@ from organloc.training.statistics import logistic_fit
 
 CUTS_PER_SCAN = 2
 MOST_SCANS = 100
-# Of a painted-out organ, for a method that can hardly tell one: few were removed, and a miss is worse.
-PAINTED_OUT_WEIGHT = 0.15
 SAME_OBJECT_IOU = 0.05  # with less, the reference and the estimate are of different things
 WORST_VOLUME_ERROR = 0.15
 RECOGNISED_SHARE = 0.8  # of the scans, for a model to be of people
@@ -51,10 +48,12 @@ class Trials:
                 whole.volumes[key] += errors
         return whole
 
-    def add(self, method: Method, held_out: Dataset, *, seed: int = 0) -> "Trials":
+    def add(
+        self, method: Method, held_out: Dataset, *, seed: int = 0, removed_weight: float = 1.0
+    ) -> "Trials":
+        """``removed_weight`` is that of a painted-out organ, in the fit of what evidence says of presence."""
         rng = np.random.default_rng(seed)
         cases = [held_out.cases[index] for index in rng.permutation(len(held_out.cases))[:MOST_SCANS]]
-        removed_weight = 1.0 if isinstance(method, NetworkMethod) else PAINTED_OUT_WEIGHT
         for case in track(cases, "Calibrating"):
             original = case.load()
             if any(reference.box for reference in original.references.values()):
@@ -104,10 +103,6 @@ class Trials:
             bool(np.mean(self.recognised) >= RECOGNISED_SHARE),
             len({error.patient for error in self.walls}),
         )
-
-
-def calibrate(method: Method, held_out: Dataset, *, seed: int = 0) -> Calibration:
-    return Trials().add(method, held_out, seed=seed).calibration(held_out.organs)
 
 
 def _is_human(scan: LabelledScan) -> bool:

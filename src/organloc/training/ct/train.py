@@ -11,7 +11,7 @@ from organloc.core.structures import match_name
 from organloc.ct import METHODS
 from organloc.ct.model import Calibration, CtModel
 from organloc.models import StoredModel
-from organloc.training.ct.calibration import calibrate
+from organloc.training.ct.calibration import Trials
 from organloc.training.ct.joining import joined_with
 from organloc.training.datasets.case import Dataset
 from organloc.training.overlap import scan_digest
@@ -43,10 +43,10 @@ def train_ct(
     base = None if start is None else _base_model(start, method)
 
     if method == "forest":
-        from organloc.training.ct.forest import train_forest
+        from organloc.training.ct.forest import REMOVED_WEIGHT, train_forest
 
         stored = train_forest(training, seed=seed, search=search)
-        calibration = calibrate(CtModel(stored).method, held_out, seed=seed)
+        trials = Trials().add(CtModel(stored).method, held_out, seed=seed, removed_weight=REMOVED_WEIGHT)
         if refit:
             stored = train_forest(dataset, seed=seed, settings=CtModel(stored).method.settings)  # type: ignore[attr-defined]
     else:
@@ -70,11 +70,11 @@ def train_ct(
         )
         steps = steps or (trainer.TUNING_STEPS if base else trainer.DEFAULT_STEPS)
         stored = networks.train(steps, trainer.TUNING_RATE if base else trainer.RATE)
-        calibration = calibrate(CtModel(stored).method, held_out, seed=seed)
+        trials = Trials().add(CtModel(stored).method, held_out, seed=seed)
         if refit:
             networks.use(dataset)
             stored = networks.train(max(steps // 3, 1), trainer.TUNING_RATE, "network, refitted")
-    stored = finished(stored, calibration, dataset if refit else training)
+    stored = finished(stored, trials.calibration(held_out.organs), dataset if refit else training)
     return joined_with(base, CtModel(stored)) if base else stored
 
 
