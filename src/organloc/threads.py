@@ -1,6 +1,7 @@
 """How many threads organloc uses, and how it spreads work over them."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -58,10 +59,23 @@ def _blas_libraries() -> Any:
 @serial_blas()
 def thread_map(function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
     """``map`` on all threads, for work that releases the GIL: numpy, onnxruntime, compiled kernels."""
-    if thread_count() == 1:
-        return list(map(function, items))
-    with ThreadPoolExecutor(thread_count()) as pool:
-        return list(pool.map(function, items))
+    outcomes: list[Any] = list(items)
+    pending, helpers = iter(range(len(outcomes))), min(thread_count(), len(outcomes)) - 1
+
+    def work() -> None:
+        try:
+            for number in pending:
+                outcomes[number] = function(outcomes[number])
+        finally:
+            deque(pending, maxlen=0)  # after an error, the other threads stop too
+
+    # The caller works too, and no item gets a future: most take less time than handing one over.
+    with ThreadPoolExecutor(max(helpers, 1)) as pool:
+        others = [pool.submit(work) for _ in range(helpers)]
+        work()
+        for other in others:
+            other.result()
+    return outcomes
 
 
 @serial_blas()

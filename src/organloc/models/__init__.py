@@ -12,6 +12,7 @@ from organloc.core.files import PathLike, written_whole
 
 FORMAT_VERSION = 2
 LARGEST_MODEL = 2**31  # bytes, unpacked
+WORTH_PACKING = 2**23  # bytes; unpacking a network would be a twentieth of a command's time
 BUNDLED = Path(__file__).parent
 
 
@@ -29,7 +30,8 @@ class StoredModel:
         contents: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
         contents |= self.arrays
         with written_whole(path) as partial, partial.open("wb") as file:
-            np.savez_compressed(file, **contents)
+            is_large = sum(array.nbytes for array in self.arrays.values()) > WORTH_PACKING
+            (np.savez_compressed if is_large else np.savez)(file, **contents)
 
 
 def bundled_path(task: str, method: str) -> Path:

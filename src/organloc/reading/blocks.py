@@ -15,6 +15,7 @@ import numpy as np
 
 from organloc.core.geometry import VoxelGrid
 from organloc.core.slabs import Batches, Jobs, Slabs, for_each_slab, slices_per_slab
+from organloc.threads import thread_map
 
 SAMPLED_FROM = 4  # slices in a block; of this many or more, two are enough
 ON_A_SLICE = 0.01  # slices; nearer than this to a true one, there is nothing to interpolate
@@ -85,9 +86,9 @@ class Blocks:
             slabs = _Respaced(slabs, self.true_slices if interpolate else self.true_slices.round())
         stacked, rows, columns = axes = [self.axes[n] for n in slabs.axes]
         upright: np.ndarray = np.empty(self.grid.shape, dtype)
-        # Each thread puts its slabs in place, which spares a transposition of the whole at the end.
-        shrunk = upright.transpose([axis.world for axis in axes])
-        shrunk = np.flip(shrunk, tuple(n for n, axis in enumerate(axes) if axis.flipped))
+        turned = upright.transpose([axis.world for axis in axes])
+        turned = np.flip(turned, tuple(n for n, axis in enumerate(axes) if axis.flipped))
+        shrunk = np.empty_like(turned, order="C")
         step = max(1, slices_per_slab(slabs, self.source.shape) // len(stacked.picks))
 
         def store(number: int, slab: np.ndarray) -> None:
@@ -98,6 +99,8 @@ class Blocks:
             range(step * len(stacked.picks), stacked.indices.size, step * len(stacked.picks)),
         )
         for_each_slab(store, slabs, batches)
+        # Plane by plane, a transposition stays in the cache.
+        thread_map(lambda row: np.copyto(turned[:, row], shrunk[:, row]), range(rows.count))
         return upright
 
 
