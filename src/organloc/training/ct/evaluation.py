@@ -8,6 +8,7 @@ import numpy as np
 from scipy import ndimage, stats
 
 from organloc.core.errors import InputError
+from organloc.core.geometry import OUTWARD, SIDES, Box
 from organloc.core.raster import Raster
 from organloc.core.structures import VERTEBRA_NAMES, group
 from organloc.ct.measuring import core_hu, volume_ml
@@ -21,6 +22,7 @@ from organloc.training.overlap import familiar_patients, scan_digest
 
 GROUPS = {"the paper's six": group("paper"), "liver, kidneys, spleen": group("paper")[:4]}
 FEWEST_RANKED = 10
+AT_WALL = 0.01  # mm, for rounding
 LABELLERS = ("people", "model")
 
 
@@ -42,6 +44,7 @@ class Outcome:
     maps: MapMeasures | None = None
     errors: WallErrors | None = None  # None if it was missed
     expected_error: float | None = None
+    is_held: bool = False  # by the model's own safe box
     volume_error: float | None = None  # a share of the mask's volume
     hu_error: float | None = None
 
@@ -84,10 +87,18 @@ def outcomes_of(
                 map_measures(found.confidence_map, mask) if mask and mask.values.any() else None,
                 WallErrors.of(patient, name, estimate, reference) if estimate else None,
                 found.expected_error,
+                bool(found.safe_box and _holds(found.safe_box, reference)),
                 *(_measure_errors(found.confidence_map, mask, scan) if mask and not reference.cut else ()),
             )
         )
     return outcomes
+
+
+def _holds(safe_box: Box, reference: Reference) -> bool:
+    assert reference.box is not None
+    return bool(
+        ((OUTWARD * (reference.box.walls - safe_box.walls) < AT_WALL) | np.isin(SIDES, reference.cut)).all()
+    )
 
 
 def _measure_errors(found: Raster | None, mask: Raster, scan: LabelledScan) -> tuple[float, ...]:
@@ -165,6 +176,7 @@ def _box_row(outcomes: Sequence[Outcome]) -> dict[str, float]:
         **_statistics(distances),
         "global_mean": _statistics(o.global_distance for o in present)["mean"],
         "iou": _statistics(o.iou for o in present)["mean"],
+        "held": _statistics(o.is_held for o in present)["mean"],
     }
 
 
@@ -184,9 +196,7 @@ def _map_row(outcomes: Sequence[Outcome]) -> dict[str, float]:
 
 
 def _ranking(outcomes: Sequence[Outcome]) -> dict[str, float] | None:
-    """How well the expected errors order the real ones, and how many of the worst tenth their top fifth
-    holds.
-    """
+    """How well the expected errors rank the real ones."""
     pairs = [(o.expected_error, o.wall_distance) for o in outcomes if o.expected_error and o.wall_distance]
     if len(pairs) < FEWEST_RANKED:
         return None

@@ -14,6 +14,7 @@ _BOX_COLUMNS = {
     "median": "median",
     "global_mean": "global step",
     "iou": "IoU",
+    "held": "in safe_box",
     "missed": "missed",
     "invented": "invented",
 }

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import ndimage
 
 from organloc.core.structures import structure
+from organloc.reading.intensities import MUSCLE
 from organloc.training.ct.network.pool import TrainingScan
 
 ENHANCING = -30  # HU: fat and gas inside an organ's label take up no contrast
-MUSCLE = 45.0
 
 
 def enlarged(values: np.ndarray, shape: Sequence[int] | np.ndarray) -> np.ndarray:
@@ -25,9 +25,7 @@ def enlarged(values: np.ndarray, shape: Sequence[int] | np.ndarray) -> np.ndarra
 def smooth_field(
     shape: Sequence[int] | np.ndarray, cells: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """A random field that passes through standard normal values, with about ``cells`` between them on each
-    axis.
-    """
+    """A random field through standard normal values, with about ``cells`` cells along each axis."""
     return enlarged(rng.standard_normal(np.ceil(cells).astype(int) + 1), shape)
 
 
@@ -45,7 +43,7 @@ def paint_out(
 ) -> None:
     """Put fat in an organ's place, with or without something like loops of bowel."""
     hole = organ | free & ndimage.maximum_filter(organ, 3 if voxel.mean() < 4 else 1)
-    field = smooth_field(hu.shape, voxel * hu.shape / rng.uniform(12, 30), rng)[hole] - rng.uniform(-0.3, 1.3)
+    field = smooth_field(hu.shape, voxel * hu.shape / rng.uniform(12, 36), rng)[hole] - rng.uniform(-0.4, 0.9)
     hu[hole] = max(rng.uniform(-110, -60), hu.min()) + rng.uniform(90, 170) * (4 * field).clip(0, 1)
 
 

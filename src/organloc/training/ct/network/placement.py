@@ -36,12 +36,10 @@ class View:
     centre: np.ndarray  # in the scan
     linear: np.ndarray  # (3, 3): from view to scan
     warp: float = 0.0  # mm of elastic displacement
-    # Places that are magnified or shrunk: the centre in the view, the radius, and the strength along each
-    # axis.
+    # Places that are magnified or shrunk: each with its centre in the view, radius, and three strengths.
     bulges: list[tuple[np.ndarray, float, np.ndarray]] = field(default_factory=list)
-    scanned: np.ndarray = field(
-        default_factory=lambda: OUTWARD * np.full(3, FAR)
-    )  # the pretended scan's walls
+    # The pretended scan's walls.
+    scanned: np.ndarray = field(default_factory=lambda: OUTWARD * np.full(3, FAR))
     field_radius: float = FAR  # of the pretended scan circle
     padded: bool = False  # air lies beyond the scan, as in one that was resampled
     removed: int | None = None  # the output that is painted out
@@ -100,8 +98,10 @@ class Placer:
                 )
         view.scanned = _edges_near(walls - centre, rng)
         view.padded = rng.random() < 0.08
-        if focus is not None and self.removable[focus] and rng.random() < 0.12:
-            view.removed = focus
+        if focus is not None and self.removable[focus]:
+            view.removed = focus if rng.random() < 0.2 else None
+        elif rng.random() < 0.25:
+            view.removed = self._removable_in(scan, rng)
         return view
 
     def global_view(self, rng: np.random.Generator) -> View:
@@ -122,8 +122,8 @@ class Placer:
         view.centre, view.scanned = view.centre + view.linear @ shift, view.scanned - shift
         view.shape, view.size, view.misplaced = shape.astype(int), shape * GLOBAL_SPACING, misplaced
         view.warp, view.padded = rng.uniform(0, 10), rng.random() < 0.12
-        if (candidates := np.flatnonzero(self.removable & scan.present)).size and rng.random() < 0.2:
-            view.removed = int(rng.choice(candidates))
+        if rng.random() < 0.35:
+            view.removed = self._removable_in(scan, rng)
         return view
 
     def pose_view(self, rng: np.random.Generator) -> View:
@@ -135,6 +135,10 @@ class Placer:
         view.size[2] = np.min([view.size[2], view.scanned[1, 2] - view.scanned[0, 2]])
         view.shape, view.warp, view.padded = np.full(3, POSE_VOXELS), rng.uniform(0, 8), True
         return view
+
+    def _removable_in(self, scan: TrainingScan, rng: np.random.Generator) -> int | None:
+        candidates = np.flatnonzero(self.removable & scan.present)
+        return int(rng.choice(candidates)) if len(candidates) else None
 
     def _draw(self, chances: np.ndarray, rng: np.random.Generator) -> TrainingScan:
         return self.scans[rng.choice(len(self.scans), p=_shares(chances))]
