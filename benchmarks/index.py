@@ -44,9 +44,7 @@ class Usage(NamedTuple):
 
 
 def write_scan(folder: Path, shape: tuple[int, int, int], *, size_mm: float | None = None) -> Path:
-    """The real torso series or else the example body, with noise, as DICOM: all of it, or a cube from its
-    middle.
-    """
+    """The real torso or else the example body, with noise, as DICOM: whole, or a cube from its middle."""
     data = os.environ.get("ORGANLOC_DATA")
     example = organloc.read_volume(Path(data, "dicom/torso")) if data else example_volume()
     box = (

@@ -1,6 +1,4 @@
-"""Training scans painted from label maps that have no image: people's organs inside another patient's body
-wall.
-"""
+"""Training scans painted from label maps that have no image, inside another patient's body wall."""
 
 import json
 from functools import partial
@@ -79,8 +77,7 @@ def _painted(
     hu = part.values.astype(np.float32)
     phase = np.clip((np.median(hu[old == organs.index("spleen") + 1]) - 45) / 70, 0, 1.3)
 
-    # The host's organs give way to fat and bowel. Its bones stay, so that the new organs keep inside the
-    # ribs.
+    # The host's organs give way to fat and bowel. Its bones stay, to keep the new organs inside the ribs.
     erased = np.isin(old, painted)
     erased |= ndimage.binary_dilation(erased) & (old == 0)
     fat = np.median(hu[(hu > -130) & (hu < -50)]) if ((hu > -130) & (hu < -50)).any() else -100

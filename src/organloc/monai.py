@@ -10,8 +10,7 @@ from organloc.pipeline import crop
 
 
 class CropToOrgand(MapTransform, InvertibleTransform):
-    """Cuts ``keys`` to ``organs``, as found in the image at ``source_key``, which is the first key by
-    default.
+    """Cuts ``keys`` to ``organs``, as found in the image at ``source_key``, by default the first key.
 
     The images must have their channels first, and the source must still be in HU. ``margin``, ``method`` and
     ``model`` are as for ``organloc.crop``. With no margin, the crop holds the organs as any label map among

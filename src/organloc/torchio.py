@@ -10,11 +10,9 @@ from organloc.core.files import PathLike
 from organloc.pipeline import crop
 
 
-# Like a random transform, it leaves only the plain crop that it made in a history, and TorchIO can invert
-# that.
+# As a random transform, it leaves only its plain crop in the history, which TorchIO can invert.
 class CropToOrgan(RandomTransform, torchio.SpatialTransform):
-    """Cuts a subject's images to ``organs``, as found in the one named ``source``, or else its first scalar
-    one.
+    """Cuts a subject to ``organs``, as found in the image ``source``, by default its first scalar one.
 
     That image must still be in HU. ``margin``, ``method`` and ``model`` are as for ``organloc.crop``, and
     ``options`` are those of any TorchIO transform. With no margin, the crop holds the organs as the subject's

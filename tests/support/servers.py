@@ -1,6 +1,4 @@
-"""Servers on loopback: a real Orthanc, and a proxy in front of it that adds the faults it will not
-produce.
-"""
+"""Servers on loopback: a real Orthanc, and a proxy in front of it that adds faults."""
 
 import json
 import shutil
@@ -64,9 +62,7 @@ def running_orthanc(folder, **settings):
 
 @contextmanager
 def proxy(target, tls=None):
-    """Gives a server whose ``fault(request)`` may return a status, headers and body in place of the
-    target's.
-    """
+    """A server whose ``fault(request)`` may return a status, headers and body to answer with."""
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version, disable_nagle_algorithm = "HTTP/1.1", True

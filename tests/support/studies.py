@@ -1,6 +1,4 @@
-"""Parts of the synthetic body as scans, and studies of them with scouts, as a hospital's archive
-holds them.
-"""
+"""Parts of the synthetic body as scans, and studies of them with scouts."""
 
 from functools import cache
 

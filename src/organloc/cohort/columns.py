@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from organloc.cohort.linking import PASS, Pass
 from organloc.cohort.records import Cells
+from organloc.core.numbers import rounded
 from organloc.ct.contrast import contrast_of
 from organloc.dicom.acquisition import Acquisition
 from organloc.dicom.series import Series
@@ -48,15 +49,14 @@ SERIES_COLUMNS = [
 ]
 ACQUISITION_COLUMNS = [
     Column("study_uid", str, lambda header: header.study_uid or None),
-    Column(
-        "acquisition", str, lambda header: None
-    ),  # like "audit_counted" and the plan, it is filled in by linking
+    # Like "audit_counted" and the plan, it is filled in by linking.
+    Column("acquisition", str, lambda header: None),
     Column("patient_key", str, lambda header: None),
     Column("study_month", str, lambda header: header.month or None),
     Column("scanner", str, lambda header: header.scanner or None),
     Column("protocol_name", str, lambda header: header.protocol_name or None),
     Column("kvp", float, lambda header: header.kvp),
-    Column("ctdi_vol", float, lambda header: _rounded(header.ctdi_vol, 2)),
+    Column("ctdi_vol", float, lambda header: rounded(header.ctdi_vol, 2)),
 ]
 
 
@@ -170,10 +170,10 @@ def _organ_columns(name: str, *, is_measured: bool) -> list[Column]:
         Column(f"{name}_cut", str, lambda organ: " ".join(organ.cut) or None),
         *_walls(name),
         Column(f"{name}_margins", str, _margins),
-        Column(f"{name}_error_mm", float, lambda organ: _rounded(organ.expected_error, 1)),
+        Column(f"{name}_error_mm", float, lambda organ: rounded(organ.expected_error, 1)),
     ] + is_measured * [
-        Column(f"{name}_ml", float, lambda organ: _rounded(organ.volume_ml, 1)),
-        Column(f"{name}_hu", float, lambda organ: _rounded(organ.mean_hu, 1)),
+        Column(f"{name}_ml", float, lambda organ: rounded(organ.volume_ml, 1)),
+        Column(f"{name}_hu", float, lambda organ: rounded(organ.mean_hu, 1)),
     ]
 
 
@@ -205,8 +205,8 @@ def _audit_groups() -> Iterator[Group]:
             Column("audit_plan_z_min", float, lambda audit: None),
             Column("audit_plan_z_max", float, lambda audit: None),
             Column("audit_scanned_mm", float, lambda audit: round(audit.scanned[1] - audit.scanned[0], 1)),
-            Column("audit_excess_mm", float, lambda audit: _rounded(audit.excess, 1)),
-            Column("audit_unneeded_share", float, lambda audit: _rounded(audit.unneeded_share, 4)),
+            Column("audit_excess_mm", float, lambda audit: rounded(audit.excess, 1)),
+            Column("audit_unneeded_share", float, lambda audit: rounded(audit.unneeded_share, 4)),
         ],
     )
     for name in ("superior", "inferior"):
@@ -215,7 +215,7 @@ def _audit_groups() -> Iterator[Group]:
             [
                 Column(f"audit_{name}_excess_mm", float, lambda end: round(end.excess, 1)),
                 Column(f"audit_{name}_short", bool, lambda end: bool(end.short)),
-                Column(f"audit_{name}_shortfall_mm", float, lambda end: _rounded(end.shortfall, 1)),
+                Column(f"audit_{name}_shortfall_mm", float, lambda end: rounded(end.shortfall, 1)),
                 Column(f"audit_{name}_tolerance_mm", float, lambda end: round(end.tolerance, 1)),
             ],
         )
@@ -229,8 +229,8 @@ def _audit_groups() -> Iterator[Group]:
     yield Group(
         lambda outcome: outcome.audit and outcome.audit.dose,
         [
-            Column("ssde", float, lambda dose: _rounded(dose.ssde, 2)),
-            Column("excess_dlp", float, lambda dose: _rounded(dose.excess_dlp, 1)),
+            Column("ssde", float, lambda dose: rounded(dose.ssde, 2)),
+            Column("excess_dlp", float, lambda dose: rounded(dose.excess_dlp, 1)),
             Column(
                 "off_centre_x", float, lambda dose: dose.off_centre and round(dose.off_centre[0], 1) + 0.0
             ),
@@ -285,10 +285,6 @@ def _crop_file(name: str, outcome: Outcome) -> Any:
 
 def _certainty(result: Any) -> float:
     return round(min(max(organ.confidence, 1 - organ.confidence) for organ in result.values()), 4)
-
-
-def _rounded(value: float | None, digits: int) -> float | None:
-    return None if value is None else round(float(value), digits)
 
 
 def _joined(texts: Iterator[str]) -> str | None:

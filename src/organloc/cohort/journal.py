@@ -122,9 +122,7 @@ class Journal:
         )
 
     def drop_unseen(self, *, for_good: bool) -> None:
-        """What a narrowed search did not find is only set aside, so that a wider one need not read
-        it again.
-        """
+        """What a narrowed search missed is only set aside, so that a wider one need not read it again."""
         unseen = "WHERE bundle NOT IN (SELECT bundle FROM seen)"
         with self.database:
             for table in ("outcomes", "pictures") if for_good else ():

@@ -77,9 +77,7 @@ def file_name(content: bytes, kind: str) -> str:
 
 
 def _tiles(result: Result) -> tuple[Image.Image, Image.Image, list[list[int] | None]]:
-    """A row of three views through each organ; the same of its map; and half the width and height of its box
-    in each.
-    """
+    """Three views through each organ; the same of its map; and its box's half width and height in each."""
     scan, size = result.working_image, (3 * TILE, TILE * len(result))
     slices, maps, boxes = Image.new("L", size), Image.new("P", size), []
     maps.putpalette([0, 0, 0, *(part for name in result for part in structure(name).rgb)][: 3 * 256])

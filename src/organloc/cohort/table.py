@@ -76,9 +76,8 @@ def stored_rows(path: Path) -> Iterator[dict[str, Any]]:
             with path.open("rb") as file:
                 header = file.readline(LONGEST_HEADER)
             names = header.decode().strip().replace('"', "").split(",")
-            is_as_saved = header.startswith(b'"path",') and header.endswith(
-                b'"\n'
-            )  # others leave out the quotes
+            # Other programs leave out the quotes.
+            is_as_saved = header.startswith(b'"path",') and header.endswith(b'"\n')
             as_text = csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT))
             table = csv.read_csv(
                 path, parse_options=csv.ParseOptions(newlines_in_values=True), convert_options=as_text

@@ -78,8 +78,7 @@ def _replies(future: Future[list[Any]]) -> list[Any]:
             return [Failure("Every Dask worker that tried it died.", is_transient=True)]
         raise InputError(
             f"Lost the workers, or they cannot run organloc: {error!r}. Is it installed on every node? "
-            "Run the "
-            "same command again to go on."
+            "Run the same command again to go on."
         ) from error
     for reply in replies:
         if isinstance(reply, Failure) and reply.is_fatal:

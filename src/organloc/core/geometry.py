@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 # Indexed like Box.walls: SIDES[0] are the low walls of x, y and z, SIDES[1] the high ones.
 SIDES = (("right", "anterior", "inferior"), ("left", "posterior", "superior"))
+FLIPS = ("left to right", "back to front", "upside down")  # along each axis, for messages
 OUTWARD = np.array([[-1.0], [1.0]])
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # and back: it is its own inverse
 

@@ -80,9 +80,7 @@ def find_protocol(name: str, source: ProtocolSource = None) -> Protocol:
 def named_protocols(
     names: str | Iterable[str], source: ProtocolSource, organs: Iterable[str]
 ) -> tuple[Protocol, ...]:
-    """Those to choose among. "auto" stands for every bundled one that ``organs`` suffice for, and all a
-    user's.
-    """
+    """Those to choose among. "auto" means a user's, and each bundled one that ``organs`` suffice for."""
     known, organs = load_protocols(source), list(organs)
     chosen: dict[str, Protocol] = {}
     for name in [names] if isinstance(names, str) else names:

@@ -19,6 +19,7 @@ from organloc.core.source import Source
 from organloc.core.structures import match_name, match_names
 
 SCHEMA = 1
+PRESENT = 0.5  # the confidence from which an organ is not absent
 Status = Literal["complete", "truncated", "absent"]
 
 
@@ -34,17 +35,14 @@ class OrganResult:
     voxels: tuple[slice, ...] | None = None  # box on the input's own grid, ready to index its array
     confidence_map: Raster | None = field(default=None, repr=False)  # 0 to 1, and 0 outside its box
     # In volumes only, and where the model can tell:
-    wall_errors: np.ndarray | None = field(
-        default=None, repr=False
-    )  # (2, 3), mm: to be expected of each wall
+    # (2, 3), mm: to be expected of each wall.
+    wall_errors: np.ndarray | None = field(default=None, repr=False)
     volume_ml: float | None = None  # of a complete organ
     mean_hu: float | None = None  # likewise
 
     @property
     def expected_error(self) -> float | None:
-        """The mean distance, in millimetres, to be expected between the walls that are not cut and the true
-        ones.
-        """
+        """The expected mean error, in millimetres, of the walls that are not cut."""
         if self.wall_errors is None:
             return None
         return float(np.average(self.wall_errors, weights=~np.isin(SIDES, self.cut) + 1e-9))

@@ -11,6 +11,7 @@ import numpy as np
 
 from organloc.core.errors import Finding
 from organloc.core.geometry import OUTWARD, SIDES, Box, VoxelGrid
+from organloc.core.numbers import rounded
 from organloc.core.protocols import Protocol
 from organloc.core.results import SCHEMA, Coverage, OrganResult, Result
 from organloc.core.structures import structure
@@ -21,9 +22,7 @@ from organloc.ct.protocol_choice import choose_protocol
 
 Verdict = Literal["covered", "short", "absent", "unmatched"]
 ENDS = (SIDES[0][2], SIDES[1][2])
-WITHIN = (
-    15.0  # mm inside the scan that the middle of an organ's usual place must lie, for it to count as removed
-)
+WITHIN = 15.0  # mm inside the scan that an absent organ's usual middle must lie, for it to count as removed
 TOLERATED_ERRORS = 2.0  # times the error that is expected of a wall
 LEAST_TOLERANCE = 3.0  # mm: a voxel of the working image
 
@@ -43,19 +42,15 @@ class End:
         return "organ cut" if self.shortfall is None else "margin missed" if self.short else ""
 
     def to_dict(self) -> dict[str, Any]:
-        return {"short": self.short, "excess": round(self.excess, 1), "shortfall": _rounded(self.shortfall)}
+        return {"short": self.short, "excess": round(self.excess, 1), "shortfall": rounded(self.shortfall)}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Audit:
-    """``target`` and the ends are ``None`` for a scan that holds none of the protocol's organs, or
-    fits none.
-    """
+    """``target`` and the ends are ``None`` if no protocol fits, or the scan holds none of its organs."""
 
     protocol: str | None  # None: none of those to choose among fits
-    chosen_by: (
-        str  # "header" or "anatomy"; or "user", for the only one named, if the scan is of another region
-    )
+    chosen_by: str  # "header" or "anatomy"; or "user", for the only one named, in a scan of another region
     organs: tuple[str, ...]
     scanned: tuple[float, float]  # z, low then high
     target: tuple[float, float] | None  # the organs, as far as the scan holds them, with the margins
@@ -75,9 +70,8 @@ class Audit:
     @property
     def fault(self) -> str:
         """Why it is short: "organ cut", "slices missing" or "margin missed", in that order; else ""."""
-        faults = [end.fault for end in (self.inferior, self.superior) if end] + ["slices missing"] * bool(
-            self.missing
-        )
+        faults = [end.fault for end in (self.inferior, self.superior) if end]
+        faults += ["slices missing"] if self.missing else []
         return next((each for each in ("organ cut", "slices missing", "margin missed") if each in faults), "")
 
     @property
@@ -111,7 +105,7 @@ class Audit:
             **{name: end and end.to_dict() for name, end in ends.items()},
             "tolerance": {name: end and round(end.tolerance, 1) for name, end in ends.items()},
             "missing": round(self.missing, 1),
-            "unneeded_share": _rounded(self.unneeded_share, 4),
+            "unneeded_share": rounded(self.unneeded_share, 4),
             **self.dose.to_dict(),
         }
 
@@ -181,18 +175,14 @@ def _own_error(organ: OrganResult, side: str) -> float:
 
 
 def _frame(coverage: Coverage) -> tuple[np.ndarray, tuple[str, str], bool]:
-    """A matrix that puts the patient's length along z; the header's names for its ends; and if the head is
-    low.
-    """
+    """A matrix that lays the patient along z; the header's names for the ends; whether the head is low."""
     axis = int(np.abs(coverage.headward).argmax())
     frame = np.roll(np.eye(3), 2 - axis, axis=0) * np.linalg.norm(coverage.upright, axis=0)
     return frame, (SIDES[0][axis], SIDES[1][axis]), bool(coverage.headward[axis] < 0)
 
 
 def _unscanned_place(name: str, heights: np.ndarray) -> str:
-    """Where an organ lies that the scan does not show: beyond one of ``ENDS``, in a "gap", or "" if
-    neither.
-    """
+    """Where an absent organ would lie: beyond one of ``ENDS``, in a "gap", or "" for within the scan."""
     entry = structure(name)
     middle = np.mean(entry.height)
     if not len(heights) or np.isnan(middle):
@@ -208,10 +198,6 @@ def _end(beyond: float, tolerance: float, *, cut: bool) -> End:
     if cut:
         return End(True, 0.0, None, tolerance)
     return End(-beyond > tolerance, max(beyond, 0.0), max(0.0, -beyond), tolerance)
-
-
-def _rounded(value: float | None, digits: int = 1) -> float | None:
-    return None if value is None else round(value, digits)
 
 
 def _scanned_range(grid: VoxelGrid, through: np.ndarray) -> tuple[float, float]:

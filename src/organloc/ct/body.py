@@ -9,10 +9,10 @@ from typing import Any, cast
 import numpy as np
 
 from organloc.core.geometry import Box
+from organloc.core.numbers import sigmoid, softmax
 from organloc.core.raster import Raster
 from organloc.core.structures import structure
 from organloc.ct.model import CtModel
-from organloc.ct.network.levels import softmax
 from organloc.ct.network.method import NetworkMethod, overview
 from organloc.ct.network.unet import UNet
 from organloc.ct.network.views import (
@@ -27,7 +27,6 @@ from organloc.ct.network.views import (
     TRUNK,
     tissue_threshold,
 )
-from organloc.ct.network.walls import sigmoid
 
 # Each region's heights, in mm above the bottom of L5, and how many mm of it a longer scan must hold.
 REGIONS = {

@@ -1,6 +1,4 @@
-"""Moving an image into the frame in which a body is upright and of adult size, and estimates back
-out of it.
-"""
+"""Moving an image into the frame of an upright, average adult, and estimates back out of it."""
 
 from dataclasses import replace
 

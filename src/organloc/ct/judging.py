@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from organloc.core.geometry import SIDES, Box, VoxelGrid
-from organloc.core.results import Coverage, Level, OrganResult
+from organloc.core.results import PRESENT, Coverage, Level, OrganResult
 from organloc.core.structures import VERTEBRA_NAMES, partner, structure
 from organloc.ct.estimate import Estimate
 from organloc.ct.gaps import meeting
@@ -14,7 +14,6 @@ from organloc.ct.model import Calibration
 from organloc.ct.truncation import cut_walls
 from organloc.reading.working_image import WorkingImage
 
-PRESENT = 0.5
 SAME_BLOB_IOU = 0.3
 PART_SHARE = 0.8  # of the smaller box that lies in the larger, as when both claim one femur
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from organloc.core.files import PathLike
 from organloc.core.raster import Raster
-from organloc.core.results import Coverage, Level, OrganResult, Result
+from organloc.core.results import PRESENT, Coverage, Level, OrganResult, Result
 from organloc.core.structures import VERTEBRA_NAMES, match_names, partner, structure
 from organloc.core.volume import Volume
 from organloc.ct.body import Body, body_range, whole_body_network
 from organloc.ct.estimate import Estimate
 from organloc.ct.frames import moved_estimate, moved_image
 from organloc.ct.gaps import joined, parts_of
-from organloc.ct.judging import PRESENT, levels_of, present_organ, settle_sides
+from organloc.ct.judging import levels_of, present_organ, settle_sides
 from organloc.ct.model import CtModel
 from organloc.ct.pose import pose_network
 from organloc.ct.posture import Posture, find_posture

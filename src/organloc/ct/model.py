@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from organloc.core.errors import Finding
+from organloc.core.numbers import sigmoid
 from organloc.ct import METHODS
 from organloc.ct.estimate import Estimate, Method
 from organloc.models.loading import Model
@@ -46,9 +47,7 @@ class Calibration:
         }
 
     def confidence(self, estimate: Estimate) -> float:
-        return float(
-            0.5 + 0.5 * np.tanh((estimate.evidence @ self.presence_weights + self.presence_bias) / 2)
-        )
+        return float(sigmoid(estimate.evidence @ self.presence_weights + self.presence_bias))
 
     def margins(self, name: str, estimate: Estimate) -> np.ndarray:
         """Millimetres (2, 3) to add to each wall."""
@@ -85,8 +84,7 @@ class CtModel(Model):
             return ()
         message = (
             f"The model was calibrated on too few patients ({patients}) to know its errors, so its safe "
-            "boxes are "
-            f"wide. Give it {ENOUGH_PATIENTS} validation patients or more."
+            f"boxes are wide. Give it {ENOUGH_PATIENTS} validation patients or more."
         )
         return (Finding("few_calibration_patients", message),)
 

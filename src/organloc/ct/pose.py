@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from organloc.core.numbers import softmax
 from organloc.core.raster import Raster
-from organloc.ct.network.levels import softmax
 from organloc.ct.network.views import POSE_VOXELS, TRUNK, USUAL_EXTENT, tissue_threshold
 from organloc.models import bundled_path, read_model
 from organloc.models.runtime import open_session
@@ -24,9 +24,8 @@ AXIS_ORDERS = [
 @dataclass(frozen=True, eq=False)
 class Pose:
     axes: np.ndarray  # (3, 3): the patient's left, back and top in the image, as rows; shorter where unsure
-    stretch: (
-        np.ndarray
-    )  # (3,): for each axis of the image, the millimetres in an average adult for each of its own
+    # (3,): for each axis of the image, the millimetres in an average adult for each of its own.
+    stretch: np.ndarray
     doubt: np.ndarray  # (3,): the expected error of the logarithm of that
     trunk: float  # the chance that it shows one
 

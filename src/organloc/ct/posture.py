@@ -11,6 +11,7 @@ from itertools import permutations
 import numpy as np
 
 from organloc.core.errors import Finding, InputError
+from organloc.core.geometry import FLIPS
 from organloc.core.volume import Volume
 from organloc.ct.body import Body
 from organloc.ct.frames import is_aligned, moved_box, moved_image
@@ -30,7 +31,6 @@ CLEAR_AXIS = 0.4  # the length from which one of the pose network's axes is beli
 FITS, FITS_NOT = 0.2, 0.7  # of ``Body.misfit``
 CLEARLY_BETTER = (1.1, 0.7)  # a factor on the fit, and an amount on top
 FEWEST_STRUCTURES = 10.0  # in plain sight, for the anatomy to overrule a header's spacing
-_FLIPS = ("left to right", "back to front", "upside down")
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +84,7 @@ class Posture:
     def _repair(self) -> str:
         turn = self.turn
         if np.array_equal(np.abs(turn), np.eye(3)):
-            repair = "flipped " + " and ".join(_FLIPS[axis] for axis in np.flatnonzero(np.diag(turn) < 0))
+            repair = "flipped " + " and ".join(FLIPS[axis] for axis in np.flatnonzero(np.diag(turn) < 0))
         elif turn[2, 2] == 1 and np.linalg.det(turn) > 0:
             repair = f"turned by {np.degrees(np.arccos(turn[0, 0])):.0f}° about its long axis, as on one side"
         else:
@@ -170,9 +170,7 @@ def find_posture(volume: Volume, working: WorkingImage, *, must_fit: bool) -> Po
 
 
 def _is_plainly_distorted(trial: _Trial, pose: Pose) -> bool:
-    """The networks cope with a wrong spacing too well for the fit to show it, but their millimetres are
-    wrong.
-    """
+    """A wrong spacing hardly lowers the fit, but it makes every millimetre wrong."""
     return (
         trial.fits
         and _distortion(trial.posture.stretch) > POSSIBLE_DISTORTION
@@ -185,9 +183,7 @@ def _is_upright(pose: Pose) -> bool:
 
 
 def _likely_turns(pose: Pose) -> list[np.ndarray]:
-    """What the pose network sees; and if that is a change, and it cannot tell the sides, the mirror image
-    too.
-    """
+    """The turn that the pose network sees, with its mirror image if the sides are unclear."""
     orders = np.array(AXIS_ORDERS)
     # The header is believed wherever the network is unsure.
     beliefs = pose.axes * np.array([[0.5], [1], [1]]) + np.diag([0.5, 1, 1]) * CLEAR_AXIS / 2
@@ -248,13 +244,11 @@ def _refuse_impossible(best: _Trial, volume: Volume, is_misplaced_trunk: bool) -
         )
         raise InputError(
             f"{volume.name} has voxels of {voxel} mm by its header, which gives the body an impossible "
-            "shape or "
-            f"size. An adult's anatomy fits voxels of about {' × '.join(f'{mm:.2g}' for mm in likely)} mm. "
-            "Correct the spacing in the header."
+            "shape or size. An adult's anatomy fits voxels of about "
+            f"{' × '.join(f'{mm:.2g}' for mm in likely)} mm. Correct the spacing in the header."
         )
     if is_misplaced_trunk and not best.fits:
         raise InputError(
             f"{volume.name} seems to show a trunk, but its anatomy fits no order of the axes. Check the "
-            "spacing "
-            f"({voxel} mm) and the orientation in its header."
+            f"spacing ({voxel} mm) and the orientation in its header."
         )

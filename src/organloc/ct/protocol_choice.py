@@ -11,9 +11,7 @@ from organloc.core.results import Result
 from organloc.core.structures import structure
 from organloc.dicom.series import series_of
 
-MISSING_WEIGHT = (
-    2.5  # of a millimetre of the target that was not scanned, beside one that was scanned in vain
-)
+MISSING_WEIGHT = 2.5  # of a millimetre of the target that was not scanned, to one scanned in vain
 SHORTEST_TARGET = 160.0  # mm; over-scan is no less usual round a shorter one
 WORST_FIT = 1.1  # weighted millimetres for each of the target's
 LEAST_COVERED = 0.5  # of the target

@@ -1,6 +1,4 @@
-"""A patient's water-equivalent diameter (AAPM report 220) and centre, and the size-specific dose (report
-204).
-"""
+"""Water-equivalent diameter (AAPM report 220), centre of mass, and size-specific dose (report 204)."""
 
 from dataclasses import dataclass
 

@@ -67,9 +67,7 @@ class Acquisition:
 
     @property
     def centre_of_rotation(self) -> tuple[float, float] | None:
-        """Its x and y. Without the attribute, two makers' conventions give it, or else a full field
-        of view.
-        """
+        """Its x and y: as stated, by two makers' conventions, or from a full field of view."""
         image = self.series.images[len(self.series.images) // 2]
         tags, maker = image.tags, image.tags.text("Manufacturer").upper()
         if stated := tags.binary("DataCollectionCenterPatient", "3d"):

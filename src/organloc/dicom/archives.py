@@ -21,11 +21,8 @@ from organloc.core.files import PathLike
 from organloc.core.limits import MAX_FILES, MAX_UNPACKED_BYTES
 
 TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tbz", ".tar.xz", ".txz")
-UNPACKERS: dict[bytes, Any] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZ": bz2.open,
-    b"\xfd7": lzma.open,
-}  # by their first bytes
+# By a file's first bytes.
+UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
 
 
 @dataclass(frozen=True)
@@ -63,9 +60,7 @@ class Zip(Archive):
 
 
 class Tar(Archive):
-    """A compressed one can only be read in order, so it is unpacked once, to a temporary file with
-    no name.
-    """
+    """A compressed one cannot be sought in, so it is unpacked once, to an unnamed temporary file."""
 
     @cached_property
     def _contents(self) -> tuple[tarfile.TarFile, dict[str, tarfile.TarInfo], Lock]:

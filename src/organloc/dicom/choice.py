@@ -13,6 +13,7 @@ from organloc.dicom.images import read_header, series_uid_of
 from organloc.dicom.series import Record, Series, sort_into_series
 
 MAX_LISTED = 20
+# Modalities that are not counted as other series to choose from.
 DERIVED_OBJECTS = (
     "RTSTRUCT",
     "RTPLAN",
@@ -23,7 +24,7 @@ DERIVED_OBJECTS = (
     "KO",
     "REG",
     "DOC",
-)  # no rivals to a series
+)
 FEW_SLICES = 0.1  # of the longest series: bolus tracking, or a few key images
 
 # Among one patient's series, one that passes a test is taken before one that fails it.

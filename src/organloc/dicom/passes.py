@@ -1,6 +1,4 @@
-"""Telling apart the passes of one series over the same part of the body: phases of contrast, heart
-or breath.
-"""
+"""Telling apart the passes of one series: contrast, cardiac or respiratory phases."""
 
 from __future__ import annotations
 

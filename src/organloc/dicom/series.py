@@ -59,9 +59,7 @@ class Series:
 
     @property
     def path(self) -> Path | str:
-        """The one file, the zip, or the folder that holds it; or its address, which is its study's if it
-        spans series.
-        """
+        """Its file, archive or folder; or its address, which is the study's if it spans several series."""
         if self.sources[0].is_remote and len({file.path for file in self.sources}) > 1:
             return str(self.sources[0].path).rpartition("/series/")[0]
         if len(self.sources) == 1 or self.sources[0].container:

@@ -20,9 +20,8 @@ def open_session(graph: np.ndarray, *, threads: int = 1) -> Any:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.add_session_config_entry(
-        "session.force_spinning_stop", "1"
-    )  # our own threads need the cores next
+    # Our own threads need the cores next.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # sizes differ from scan to scan
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(graph.tobytes(), options, providers=["CPUExecutionProvider"])

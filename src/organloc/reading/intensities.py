@@ -189,9 +189,8 @@ def _is_hu(values: Histogram, size: np.ndarray) -> bool:
         )
     spread = values.quantile(0.9) - values.quantile(0.1)
     may_be_scaled = lowest >= 0 and highest <= 255 and not (size.max() < LARGEST_ORGAN and spread < 110)
-    return bool(
-        values.share(10, 400) > 0.95 and values.share(10, 130) > 0.4 and not may_be_scaled
-    )  # in an organ
+    # A crop from within one organ.
+    return bool(values.share(10, 400) > 0.95 and values.share(10, 130) > 0.4 and not may_be_scaled)
 
 
 def _lacks_soft_tissue(values: Histogram) -> bool:
@@ -223,6 +222,5 @@ def _cause(name: str, histogram: Histogram) -> str:
         return f"{values}: it has been clipped to a window that leaves out soft tissue. {USE_THE_ORIGINAL}"
     return (
         f"{values}, without the air, fat and soft tissue of a CT in Hounsfield units, whatever offset is "
-        "taken off. "
-        "It may be MR, PET, a map derived from CT, or a CT that has been rescaled."
+        "taken off. It may be MR, PET, a map derived from CT, or a CT that has been rescaled."
     )

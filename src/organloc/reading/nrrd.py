@@ -26,8 +26,8 @@ ENCODINGS: dict[str, Compression] = {
 }
 # The signs that turn each space into LPS. ITK writes its own, which is LPS, with no name if it has four axes.
 SPACES = {"ras": (-1, -1, 1), "las": (1, -1, 1), "lps": (1, 1, 1), "": (1, 1, 1)}
-MILLIMETRES = {"": 1, "mm": 1, "millimeter": 1, "cm": 10, "centimeter": 10, "m": 1000, "meter": 1000}
-MILLIMETRES_IN_A_MICRON = dict.fromkeys(("um", "micron", "micrometer"), 0.001)
+MILLIMETRES = {"": 1, "mm": 1, "millimeter": 1, "cm": 10, "centimeter": 10, "m": 1000, "meter": 1e3}
+MILLIMETRES |= dict.fromkeys(("um", "micron", "micrometer"), 0.001)
 
 
 def open_nrrd(path: Path, frame: int | None) -> Volume:
@@ -97,7 +97,6 @@ def _to_lps_millimetres(header: dict[str, Any], path: Path) -> np.ndarray:
         unit.lower().replace("metre", "meter").removesuffix("s")
         for unit in header.get("spaceunits", [""])[:3]
     ]
-    known = MILLIMETRES | MILLIMETRES_IN_A_MICRON
-    if not known.keys() >= set(units):
+    if not MILLIMETRES.keys() >= set(units):
         raise InputError(f"{path} has space units {header['spaceunits']}. organloc knows mm, cm, m and um.")
-    return np.multiply(SPACES[initials.removesuffix("t")], [known[unit] for unit in units])
+    return np.multiply(SPACES[initials.removesuffix("t")], [MILLIMETRES[unit] for unit in units])

@@ -1,6 +1,4 @@
-"""Finding what lies in a volume but was not scanned: blank planes round it or within it, and
-missing slices.
-"""
+"""Finding what lies in a volume but was not scanned: blank planes, and missing slices."""
 
 from __future__ import annotations
 
@@ -21,9 +19,7 @@ ABOVE_BLANK = 100  # in the file's values
 
 
 def may_be_padded(image: np.ndarray) -> bool:
-    """A quick look at the shrunk ``image`` [x, y, z]: is a slice blank, or does the body touch a
-    blank side?
-    """
+    """Whether the shrunk ``image`` [x, y, z] has a blank slice, or a blank side that the body touches."""
     sparse = image[:: max(len(image) // 12, 1), :: max(image.shape[1] // 12, 1)]
     if any(np.ptp(image[..., z]) == 0 for z in np.flatnonzero(np.ptp(sparse, axis=(0, 1)) == 0)):
         return True

@@ -23,7 +23,7 @@ FALSE_SPREAD = 60.0  # mm: how widely false candidates scatter, which a vote has
 SPOILED_VOTES = 0.1  # the share of votes that say nothing, since a voter is false
 LEAST_SUPPORT = 0.0  # log odds: a candidate stays if the votes favour it over chance
 FEWEST_VOTERS = 3  # two to vote for the third
-DETECTOR_SAY = 0.25  # how much a detector's preference among its own candidates counts beside the votes
+DETECTOR_WEIGHT = 0.25  # how much a detector's preference among its own candidates counts beside the votes
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,17 +92,17 @@ class Consensus:
         odds, counts = self._votes(candidates, first, second)
         kept = np.ones(len(landmark), bool)
         while len(np.unique(landmark[kept])) >= FEWEST_VOTERS:
-            # A candidate votes the louder for its weight, and the softer for each of its rivals.
-            voice = np.where(kept, weight, 0)
-            share = voice / np.maximum(np.bincount(landmark, voice)[landmark], 1e-30)
-            loudness = np.sqrt(share * voice, dtype=np.float32)
-            say = loudness[first] * loudness[second]
-            support = (say @ odds) / np.maximum(say @ counts, 1e-30)
+            # A candidate's vote grows with its weight, and shrinks with each rival for its landmark.
+            kept_weight = np.where(kept, weight, 0)
+            share = kept_weight / np.maximum(np.bincount(landmark, kept_weight)[landmark], 1e-30)
+            strength = np.sqrt(share * kept_weight, dtype=np.float32)
+            pair_weight = strength[first] * strength[second]
+            support = (pair_weight @ odds) / np.maximum(pair_weight @ counts, 1e-30)
             rivalled = np.bincount(landmark, kept)[landmark] > 1
             doubtful = np.flatnonzero(kept & (rivalled | (support < LEAST_SUPPORT)))
             if not len(doubtful):
                 return candidates[kept]
-            kept[doubtful[np.argmin(support[doubtful] + DETECTOR_SAY * np.log(share[doubtful]))]] = False
+            kept[doubtful[np.argmin(support[doubtful] + DETECTOR_WEIGHT * np.log(share[doubtful]))]] = False
         return candidates[np.zeros(0, int)]
 
     def infer(self, found: Candidates) -> np.ndarray:
@@ -125,7 +125,7 @@ class Consensus:
     def _votes(
         self, candidates: Candidates, first: np.ndarray, second: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """(pairs, candidates): the log odds that each pair gives each candidate, and whether it has a say."""
+        """(pairs, candidates): the log odds that each pair gives each candidate, and whether they count."""
         landmark = candidates.landmark
         offsets = (candidates.position - self.mean[landmark]).astype(np.float32)
         one, other = landmark[first], landmark[second]
@@ -140,7 +140,7 @@ class Consensus:
             )
             distance += error**2
         peak = self._peak_odds[one, other][:, landmark]
-        # A pair has no say on its own landmarks, nor where it knows no better than chance.
+        # A pair does not vote on its own landmarks, nor where it knows no better than chance.
         counts = (one[:, None] != landmark) & (other[:, None] != landmark) & (peak > 1)
         odds = np.log(SPOILED_VOTES + (1 - SPOILED_VOTES) * peak * np.exp(-np.minimum(distance, 50) / 2))
         return odds * counts, counts.astype(np.float32)

@@ -8,8 +8,6 @@ import numpy as np
 
 from organloc.core.scout import Scout, View
 
-PRESENT = 0.5  # the confidence from which an organ counts as shown
-
 
 @dataclass(frozen=True, eq=False)
 class ViewEstimate:

@@ -1,6 +1,6 @@
 """The 21 AP and 13 lateral landmarks of Song et al. A landmark's number is its index plus one.
 
-``docs/scout-simulation.md`` gives the exact rule for each. Left and right are the patient's.
+``docs/scout-methods.md`` gives the exact rule for each. Left and right are the patient's.
 """
 
 from organloc.core.scout import View

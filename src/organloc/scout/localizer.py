@@ -12,14 +12,14 @@ from organloc.core.errors import Finding, InputError
 from organloc.core.files import PathLike
 from organloc.core.geometry import OUTWARD
 from organloc.core.protocols import ProtocolSource
-from organloc.core.results import OrganResult
+from organloc.core.results import PRESENT, OrganResult
 from organloc.core.scout import ACROSS_AXIS, Scout, View
 from organloc.core.source import IN_MEMORY, Source
 from organloc.core.structures import partner
 from organloc.dicom.series import Series
 from organloc.reading.dicom_scouts import ScoutSet, read_scouts
 from organloc.scout.boxes import box_from_shadows, imaged_extent, inside, seen_part, turned_walls, views_key
-from organloc.scout.estimate import PRESENT, ViewEstimate
+from organloc.scout.estimate import ViewEstimate
 from organloc.scout.landmarks import LUNGS, NAMES, SCOUT_ORGANS
 from organloc.scout.model import ScoutModel, load_model
 from organloc.scout.orientation import AS_IN_THE_HEADER, Orientation, find_orientation, shows_a_body

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from organloc.core.geometry import SIDES, Box
+from organloc.core.numbers import sigmoid
 from organloc.models.loading import Model
 from organloc.scout import METHODS
 from organloc.scout.boxes import turned_walls
@@ -60,7 +61,7 @@ class ScoutModel(Model):
         if "fit_weights" not in self.stored.metadata or np.isnan(spreads).all():
             return 1.0
         slope, bias = self.stored.metadata["fit_weights"]
-        return float(0.5 + 0.5 * np.tanh((slope * looseness_of(box, spreads) + bias) / 2))
+        return float(sigmoid(slope * looseness_of(box, spreads) + bias))
 
     def with_margins(self, margins: dict[str, dict[str, np.ndarray]]) -> ScoutModel:
         other = copy(self)

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from organloc.core.errors import Finding
+from organloc.core.geometry import FLIPS
+from organloc.core.results import PRESENT
 from organloc.core.scout import ACROSS_AXIS, Scout, View
-from organloc.scout.estimate import PRESENT, ScoutMethod, ViewEstimate
+from organloc.scout.estimate import ScoutMethod, ViewEstimate
 
 # In log odds of being flipped.
 SUSPECT = 0.0  # from which the flipped view is looked at too
 CLEARLY_BETTER = 7.0  # by how much they must fall, for the anatomy to overrule the header
-_FLIPS = ("left to right", "back to front", "upside down")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +36,7 @@ class Orientation:
     @property
     def findings(self) -> Iterator[Finding]:
         if self.axes.any():
-            flips = " and ".join(_FLIPS[axis] for axis in np.flatnonzero(self.axes))
+            flips = " and ".join(FLIPS[axis] for axis in np.flatnonzero(self.axes))
             message = (
                 f"The header contradicts the anatomy, which fits when flipped {flips}. "
                 "The boxes and plans follow the anatomy; their coordinates and cut sides are those of "

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from organloc.core.errors import Finding, InputError
 from organloc.core.geometry import SIDES, Box
+from organloc.core.numbers import rounded
 from organloc.core.protocols import Protocol, ProtocolSource, load_protocols
 from organloc.core.results import OrganResult
 from organloc.core.scout import ACROSS_AXIS, Scout, View
@@ -120,7 +121,3 @@ def off_centre_text(offsets: tuple[float, float]) -> str:
         for mm, sides in zip(offsets, words, strict=True)
         if np.isfinite(mm)
     )
-
-
-def rounded(mm: float) -> float | None:
-    return None if np.isnan(mm) else round(float(mm), 1)

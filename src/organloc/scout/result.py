@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from organloc.core.names import fingerprint
+from organloc.core.numbers import rounded
 from organloc.core.results import OrganResults
 from organloc.core.scout import ACROSS_AXIS, Scout, View
-from organloc.scout.planning import Plan, off_centre, rounded
+from organloc.scout.planning import Plan, off_centre
 
 
 @dataclass(frozen=True)

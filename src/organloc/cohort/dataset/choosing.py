@@ -8,10 +8,8 @@ from organloc.cohort.linking import SAME_LENGTH
 from organloc.core.names import digest
 
 FOLDS = 5
-REPAIRS = {
-    "hu_shifted",
-    "orientation_contradicted",
-}  # findings; a crop keeps the file's own values and header
+# Findings that rule a scan out, since a crop keeps the file's own values and header.
+REPAIRS = {"hu_shifted", "orientation_contradicted"}
 # Why a row is left out, the word of --include that keeps it, and the test.
 RULES: tuple[tuple[str, str, Callable[[ScanRow, int], bool]], ...] = (
     ("failed", "", lambda row, organs: bool(row.error)),

@@ -29,9 +29,8 @@ class CropRecord:
     affine: list[list[float]]
     slice_steps: list[float] | None
     block: list[list[int]]  # the start and stop of the crop along each axis
-    values: list[list[int]] = field(
-        default_factory=list
-    )  # each value of the user's labels, and what it is in ours
+    # Each value of the user's labels, and what it is in ours.
+    values: list[list[int]] = field(default_factory=list)
     organs: dict[str, int] = field(default_factory=dict)  # the user's value that seems to be each organ
     format: int = FORMAT
 

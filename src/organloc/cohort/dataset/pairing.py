@@ -86,9 +86,7 @@ def _parts(path: Path, own_words: set[str]) -> list[Key]:
 
 
 def _runs(parts: list[Key], uid: str) -> Iterator[Key]:
-    """What a label's path may be, the surest first: the UID, the end of the scan's path, or folders on the
-    way.
-    """
+    """What a label's path may be, likeliest first: the UID, the end of the scan's path, or its folders."""
     yield _words(uid)
     for stop in range(len(parts), 0, -1):
         yield from (sum(parts[start:stop], ()) for start in range(stop))

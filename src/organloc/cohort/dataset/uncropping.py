@@ -21,8 +21,7 @@ from organloc.reading import open_volume
 def uncrop(
     predictions: PathLike, dataset: PathLike, output: PathLike, *, overwrite: bool = False
 ) -> list[Path]:
-    """Write each volume in the folder ``predictions`` into ``output``, on its scan's grid, and return the
-    files.
+    """Write each volume in ``predictions`` into ``output``, on its scan's grid, and return the files.
 
     Each is named as a case of the folder ``dataset``, which ``organloc.dataset`` made. Outside its crop it is
     0, and labels get the values that the user's had. ``overwrite`` also replaces files that are not ours, or

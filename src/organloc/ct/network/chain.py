@@ -1,12 +1,11 @@
-"""Placing a row of vertebrae along z: where the votes gather, about as far apart as their levels
-should be.
-"""
+"""Placing vertebrae along z: where the votes gather, and about as far apart as their levels usually are."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from organloc.core.geometry import Box
-from organloc.ct.network.levels import LEAST_CHANCE, PITCHES, softmax
+from organloc.core.numbers import softmax
+from organloc.ct.network.levels import LEAST_CHANCE, PITCHES
 
 SMOOTHING = 2.5  # mm
 NEIGHBOURHOOD, EDGE = 25, 8.0  # mm to each side; mm from the edge of the scan
@@ -46,9 +45,7 @@ def centres_along(z: np.ndarray, weights: np.ndarray, level_logits: np.ndarray, 
 
 
 def _best_row(scores: np.ndarray, first: int, last: int, size: float) -> list[int]:
-    """Viterbi's algorithm over ``scores`` (places, levels), for a row from about ``first`` to about
-    ``last``.
-    """
+    """Viterbi's algorithm over ``scores`` (places, levels), from about ``first`` to about ``last``."""
     slack, longest = round(SMOOTHING), STEPS[-1]
     costs = (np.log(STEPS[::-1] / (size * PITCHES[:, None])) / PITCH_DEVIATION) ** 2 / 2
     # One more stage than there are levels, for a spine with an extra vertebra.

@@ -3,6 +3,7 @@
 import numpy as np
 
 from organloc.core.geometry import Box
+from organloc.core.numbers import softmax
 from organloc.core.structures import VERTEBRA_NAMES, structure
 
 LEVELS = [structure(name).level for name in VERTEBRA_NAMES]
@@ -18,10 +19,8 @@ FULL_WEIGHT = 60.0  # of votes
 INDEPENDENCE = 0.5  # n neighbours, which the network sees together, count as n to this power
 ANCHOR_ROOM = 15.0  # mm of scan beyond a vertebra, to show the sacrum, the skull or a rib
 STRETCH = 2.0  # vertebrae
-SUPPORT = (
-    (0.1, 0.7),
-    (0.6, 1.0),
-)  # from the network's own support for a stretch, to a factor on its confidence
+# How far the network's own naming agrees with the count, and the factors on the confidence there.
+SUPPORT = ((0.1, 0.7), (0.6, 1.0))
 SUREST = {2: 0.99, 1: 0.97, 0: 0.8}  # by the number of anchors in view
 
 
@@ -60,11 +59,6 @@ def named(
         (level if 0 <= level < len(LEVELS) else None, confidence)
         for level, confidence in zip(best.tolist(), confidences.tolist(), strict=True)
     ]
-
-
-def softmax(logits: np.ndarray) -> np.ndarray:
-    chances = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return chances / chances.sum(axis=-1, keepdims=True)
 
 
 def _chance_of(chances: np.ndarray, levels: np.ndarray) -> np.ndarray:

@@ -32,9 +32,7 @@ LARGEST_DISAGREEMENT = 40.0  # mm
 
 
 class NetworkMethod:
-    """A model has one cascade, and one more for each time that it was tuned, which took over some
-    structures.
-    """
+    """A model has one cascade, and one more for the structures of each later tuning."""
 
     def __init__(self, stored: StoredModel) -> None:
         self.cascades = [Cascade(stored, number) for number in range(len(stored.metadata["cascades"]))]

@@ -1,12 +1,11 @@
-"""Parting the one class of all vertebrae into single ones, by their voxels' votes for their bodies'
-centres.
-"""
+"""Splitting the one class of all vertebrae into single ones, by each voxel's vote for its body's centre."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from organloc.core.geometry import Box
+from organloc.core.numbers import sigmoid
 from organloc.core.raster import Raster
 from organloc.core.structures import VERTEBRA_NAMES
 from organloc.ct.estimate import Estimate
@@ -14,7 +13,7 @@ from organloc.ct.network.chain import centres_along
 from organloc.ct.network.levels import PITCHES, named
 from organloc.ct.network.unet import Answers
 from organloc.ct.network.views import VOTE_UNIT
-from organloc.ct.network.walls import Blob, confidence_map, evidence, main_blob, sigmoid
+from organloc.ct.network.walls import Blob, confidence_map, evidence, main_blob
 
 VOTING_LOGIT = -2.0
 FEWEST_VOTERS = 20

@@ -25,7 +25,8 @@ CELL_LOGIT_STEP, CELL_LOGIT_ZERO = 0.125, 160  # of the 8-bit mean logits of the
 
 def tissue_threshold(hu: np.ndarray) -> float:
     """Above it is the body, also in a scan that was clipped to a soft-tissue window."""
-    floor = np.percentile(hu[hu > -1000], 2) if (hu > -1000).any() else -1000
+    above = hu[hu > -1000]
+    floor = np.partition(above, len(above) // 50)[len(above) // 50] if len(above) else -1000
     return max(BODY_THRESHOLD, min(float(floor) + 15, 0))
 
 
@@ -46,9 +47,7 @@ def body_box(image: Raster) -> Box:
 
 
 def view_of(image: Raster, box: Box, spacing: np.ndarray) -> Raster:
-    """``box``, widened to whole blocks of the networks' voxels, which lie on those of ``image`` if
-    they can.
-    """
+    """``box``, widened to whole blocks of the networks' voxels, on the grid of ``image`` where possible."""
     shape = CONTEXT_STRIDE * np.maximum(np.ceil(box.size / spacing / CONTEXT_STRIDE), 2)
     start = box.centre - shape * spacing / 2
     start = image.box.min + np.round((start - image.box.min) / image.spacing) * image.spacing

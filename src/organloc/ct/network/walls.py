@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from organloc.core.geometry import OUTWARD, Box
+from organloc.core.numbers import sigmoid
 from organloc.core.raster import Raster
 
 BORDER = 2  # voxels at the edge of a map, where a network is short of context
@@ -20,10 +21,6 @@ class Blob:
     spread: np.ndarray  # (2, 3): the millimetres over which the map fades at each wall
     peak: float  # the highest logit within the scan
     fills_view: bool  # it reaches the border of the map, and so may go on beyond it
-
-
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return 0.5 + 0.5 * np.tanh(0.5 * logits)
 
 
 def main_blob(logits: Raster, scan: Box, *, least_share: float = 1.0) -> Blob:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from organloc.core.numbers import sigmoid
 from organloc.models import StoredModel
 from organloc.scout.aam.texture import TextureModel, sample_texture
 from organloc.scout.appearance import Appearance
@@ -34,7 +35,7 @@ class Presence(NamedTuple):
 
     def probability(self, views: Sequence[float]) -> float:
         """That the fit is right."""
-        return float(0.5 + 0.5 * np.tanh((self.prior + self.second_view * (len(views) - 1) + sum(views)) / 2))
+        return float(sigmoid(self.prior + self.second_view * (len(views) - 1) + sum(views)))
 
 
 def evidence_of(
@@ -56,4 +57,4 @@ def evidence_of(
 def reaches_into(extent: np.ndarray, field: np.ndarray) -> float:
     """The probability that an organ's ``extent`` reaches into ``field``."""
     overlap = (np.minimum(extent[1], field[1]) - np.maximum(extent[0], field[0])).min()
-    return float(0.5 + 0.5 * np.tanh(overlap / WALL_ERROR / 2))
+    return float(sigmoid(overlap / WALL_ERROR))

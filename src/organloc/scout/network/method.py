@@ -8,7 +8,7 @@ from organloc.core.scout import ACROSS_AXIS, Scout, View
 from organloc.models import StoredModel
 from organloc.models.runtime import open_session
 from organloc.scout.boxes import EDGE_TOLERANCE, imaged_extent, rectangle
-from organloc.scout.consensus import LANDMARK_COUNT, VIEW_INDICES, translations
+from organloc.scout.consensus import ANYWHERE, LANDMARK_COUNT, VIEW_INDICES, translations
 from organloc.scout.estimate import ViewEstimate
 from organloc.scout.landmarks import LUNGS, NAMES
 from organloc.scout.network.canvas import BAND, BLOCK, ORGANS, PIXEL, Canvas
@@ -20,8 +20,9 @@ GRAPHS = ("encoder", "decoder")
 FEATURES = ("fine", "middle", "coarse", "bands")  # what the encoder hands to the decoder
 BORDER = 4 * PIXEL  # mm of empty canvas round the image, at least
 RECESS = VIEW_INDICES["lateral"].start + NAMES["lateral"].index("diaphragm_end_posterior")
-RECESS_TIP, LARGEST_SHIFT = 6.0, 15.0  # mm: a lung's usual reach below that landmark, and its most say
-LANDMARK_ERROR, ANYWHERE = 5.0, 1000.0  # mm: the spreads of a found landmark and of the patient's position
+RECESS_TIP = 6.0  # mm that a lung usually reaches below that landmark
+LARGEST_SHIFT = 15.0  # mm that the landmark may move the lungs' lower end
+LANDMARK_ERROR = 5.0  # mm: the spread of a landmark that was found
 
 
 class NetworkMethod:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from organloc.core.numbers import sigmoid
 from organloc.core.structures import VERTEBRA_NAMES
 from organloc.scout.network.canvas import CELL, PIXEL, Canvas
 
@@ -19,7 +20,7 @@ def find_vertebrae(spine: np.ndarray, canvas: Canvas) -> Iterator[tuple[str, np.
     ``spine`` holds for each cell the logit of lying in a vertebra's box; a count down the spine that passes
     n at the lower wall of vertebra n, from 0 for C1; the same for upper walls; and the log of their error.
     """
-    chances = 0.5 + 0.5 * np.tanh(spine[0] / 2)
+    chances = sigmoid(spine[0])
     covered = chances.max(axis=1) > 0.5
     runs = np.cumsum(~covered)
     rows = np.flatnonzero(covered & (runs == np.bincount(runs, covered).argmax()))

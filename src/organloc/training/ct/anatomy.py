@@ -14,9 +14,7 @@ BODY_SHARE = 0.5  # of a vertebra's depth, from the front, in which its body lie
 
 
 def slice_heights(scan: LabelledScan) -> np.ndarray:
-    """The height that each slice would have in the average adult of the table, or NaN if nothing
-    marks one.
-    """
+    """Each slice's height in the table's average adult, or NaN if no label tells."""
     marks = []
     for name, reference in scan.references.items():
         entry = structure(name)

@@ -119,9 +119,7 @@ def _weight_of(name: str) -> float:
 def _with_variants(
     scan: LabelledScan, organs: tuple[str, ...], removed_weight: float, rng: np.random.Generator
 ) -> Iterator[tuple[LabelledScan, list[str], float]]:
-    """``scan``, as other scanners would give it, and without some organs; with what to look for, and a
-    weight.
-    """
+    """``scan`` and harder versions of it, each with the organs to look for and a weight."""
     labelled = list(scan.references)
     yield scan, labelled, 1.0
     for _ in range(2):

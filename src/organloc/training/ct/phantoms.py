@@ -11,11 +11,10 @@ from scipy import ndimage
 from organloc.core.geometry import Box
 from organloc.core.raster import Raster
 from organloc.core.structures import structure
-from organloc.reading.intensities import AIR
+from organloc.reading.intensities import AIR, FAT
 from organloc.training.datasets.case import LabelledScan, Reference
 
 SPACING = 3.0
-FAT = -100
 BONE = 200  # HU
 ABSENT = Reference(None, "people", "people")  # certain, as a reference by people is taken to be
 MATERIALS = (AIR, -750, -300, FAT, -40, 0, 30, 60, 120, 350, 900)  # HU

@@ -8,7 +8,8 @@ from scipy import ndimage
 from organloc.core.geometry import OUTWARD, SIDES, Box
 from organloc.core.raster import Raster
 from organloc.core.structures import structure
-from organloc.training.ct.phantoms import FAT, smooth_noise
+from organloc.reading.intensities import FAT
+from organloc.training.ct.phantoms import smooth_noise
 from organloc.training.datasets.case import LabelledScan, Reference
 
 TOUCHING = 0.5  # mm between a reference wall and the edge of the scan

@@ -27,9 +27,8 @@ class Reference:
 @dataclass(frozen=True, eq=False)
 class LabelledScan:
     hu: Raster  # the working image
-    labels: (
-        np.ndarray
-    )  # uint8, on the same grid: 0, or 1 + the index in Dataset.organs of the innermost organ
+    # uint8, on the same grid: 0, or 1 + the index in Dataset.organs of the innermost organ.
+    labels: np.ndarray
     references: dict[str, Reference]  # an organ that is left out is unlabelled, not absent
     nested: tuple[tuple[int, int], ...] = ()  # the indices of a part, such as a lobe, and of its whole
 

@@ -31,8 +31,7 @@ class Outcome:
     status: Status
     false_landmarks: int
     figures: dict[str, Any]  # by the name of a row: the values to pool, NaN where unknown
-    # For each protocol whose organs the scouts show whole: the plan's spare length below and above; NaN if
-    # none
+    # By protocol whose organs are shown whole: the spare length below and above, or NaN without a plan.
     plans: dict[str, np.ndarray]
 
     @property

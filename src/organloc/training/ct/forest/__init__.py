@@ -2,8 +2,7 @@
 
 from organloc.training.ct.forest.train import train_forest
 
-# In calibration, of a painted-out organ. The forest can hardly tell one, few patients lack one, and a miss is
-# worse.
+# Of a painted-out organ, in calibration. The forest can hardly tell one, and a miss is worse.
 REMOVED_WEIGHT = 0.15
 
 __all__ = ["REMOVED_WEIGHT", "train_forest"]

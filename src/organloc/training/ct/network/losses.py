@@ -26,13 +26,9 @@ SUSPECT = -5.0  # a cell's mean logit from which it is looked at, although it ho
 SPOT_CHECKS = 0.004  # the share of all other cells that is
 EXCLUDED = -30.0  # a logit that never wins a maximum
 PLANE_WEIGHT = 0.018
-THIN_ENDS = (
-    1.4  # a plane that is lost costs this much more than one that is added: boxes err on the small side
-)
+THIN_ENDS = 1.4  # a lost plane costs this much more than an added one, since boxes err on the small side
 PRESENCE_WEIGHT = 0.1
-NEIGHBOURING_LEVEL = (
-    0.14  # the chance that a level that was not counted from an anchor is one higher, or lower
-)
+NEIGHBOURING_LEVEL = 0.14  # the chance that a level without an anchor is one higher; and one lower
 
 
 class Cells(NamedTuple):

@@ -104,9 +104,7 @@ class TrainingScan:
             self.whole[column] = len(present) > 1 or not present[0].cut
 
     def _mark_clutter(self, scan: LabelledScan) -> None:
-        """Label the table and whatever else is apart from the body, and keep a sample of the body's
-        places.
-        """
+        """Label the table and all else outside the body, and keep a sample of places in the body."""
         tissue = self.hu[::2, ::2] > tissue_threshold(self.hu[::3, ::3, ::3])
         in_slice = ndimage.generate_binary_structure(2, 1)[..., None]
         solid = ndimage.binary_opening(ndimage.binary_fill_holes(tissue, in_slice), in_slice, 2)
@@ -117,9 +115,7 @@ class TrainingScan:
         self.labels[~near[: len(self.hu), : self.hu.shape[1]] & (self.labels == 0)] = self.clutter
 
     def _mark_unsure_spine(self, scan: LabelledScan, organs: Sequence[str], column: int) -> None:
-        """Where an unlabelled vertebra may be, between its labelled neighbours, the background
-        teaches none.
-        """
+        """Where an unlabelled vertebra may lie, the background is not taught as "no vertebra"."""
         z = scan.hu.centres(2)
         boxes = {
             VERTEBRA_NAMES.index(n): r.box

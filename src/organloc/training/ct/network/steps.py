@@ -67,9 +67,7 @@ def pose_losses(
 
 
 def _posed(sample: Sample, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
-    """The cube with its axes in some order; the patient's axes in it, as rows; its true size; what
-    it shows.
-    """
+    """The cube with its axes reordered; the patient's axes in it, as rows; its true size; and its kind."""
     view, scan = sample.view, sample.view.scan
     slices = np.unique(
         (sample.position[2, 16, 16] / scan.spacing[2]).astype(int).clip(0, len(scan.kinds) - 1)

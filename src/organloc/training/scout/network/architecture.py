@@ -115,8 +115,8 @@ class Decoder(nn.Module):
         maps = self.maps(self.last(self.fine(fine) + _doubled(self.to_fine(middle)))).float()
         landmarks, sides, ends, masks, spine = maps[:, : sum(MAPS)].split(MAPS, dim=1)
         presence = self.presence(coarse).float().amax(dim=(2, 3))
-        opinions, says = self.flips(coarse).float().flatten(2).split(2, dim=1)
-        flips = (opinions * says.softmax(dim=2)).sum(dim=2)
+        opinions, attention = self.flips(coarse).float().flatten(2).split(2, dim=1)
+        flips = (opinions * attention.softmax(dim=2)).sum(dim=2)
         scales, biases = (maps.new_tensor(each).view(4, 1, 1) for each in (SPINE_SCALES, SPINE_BIASES))
         spine = spine * scales + biases
         return Logits(landmarks, sides.amax(dim=2), ends.amax(dim=3), masks, presence, spine, flips)

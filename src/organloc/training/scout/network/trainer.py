@@ -35,10 +35,8 @@ POOL = {"cuda": 40_000, "cpu": 3_000}
 MINUTES = {"cuda": 10.0, "cpu": 120.0}
 LEARNING_RATE, TUNING_RATE = 3e-3, 1e-3
 SHAPES = 3000  # pairs that the landmarks' statistics are taken from
-ENOUGH_PAIRS, STEPS_PER_BODY = (
-    400,
-    8,
-)  # with that many in the pool, a CPU simulates a body every so many steps
+ENOUGH_PAIRS = 400  # in the pool, from which a CPU simulates a body only now and then
+STEPS_PER_BODY = 8
 STEPS_PER_UNLABELLED = 10
 
 

@@ -49,9 +49,7 @@ class Body:
 
 
 def prepare_body(case: Case, organs: tuple[str, ...]) -> Body | None:
-    """``None`` for a scan without lung masks, or a chest without a heart mask, or for a narrow field of part
-    of a chest.
-    """
+    """``None`` without lung masks, for a chest without a heart mask, and for a narrow part of a chest."""
     scan = case.load()
     references = {part: scan.references[part.name] for part in ORGAN_PARTS if part.name in scan.references}
     references = {part: known for part, known in references.items() if known.mask_by or not known.box}

@@ -1,4 +1,4 @@
-"""Each landmark, from the projected thickness of the body's parts, as ``docs/scout-simulation.md`` lists.
+"""Each landmark, from the projected thickness of the body's parts, as ``docs/scout-methods.md`` lists.
 
 In the AP view the patient's right is the LOW side; in the lateral view the front is.
 """

@@ -166,9 +166,7 @@ def _add_top(torso: Torso, heads: Sequence[Body], bone_gain: float, rng: np.rand
 def _graft(
     torso: Torso, slab: Figure, donor: Body, source: Figure, warp: Warp, seam: tuple[float, float]
 ) -> None:
-    """Draw the donor over ``slab``: wholly from the first height of ``seam`` on, and not at all at the
-    second.
-    """
+    """Draw the donor over ``slab``, fading out from the first height of ``seam`` to the second."""
     keep = [*map(np.ones, slab.parts.shape[:2]), ramp(slab.density.centres(2), *seam)]
     slab.paste(source, warp, keep=keep)
     given = unwarped(donor.vertebrae, warp)
