@@ -37,7 +37,7 @@ class Box:
 
     @classmethod
     def from_walls(cls, walls: ArrayLike) -> Box:
-        """Build from six numbers: the low x, y and z, then the high ones."""
+        """``walls`` are six numbers: the low x, y and z, then the high ones."""
         low, high = np.asarray(walls, float).reshape(2, 3).tolist()
         return cls(tuple(low), tuple(high))
 
@@ -48,6 +48,7 @@ class Box:
 
     @classmethod
     def union(cls, boxes: Iterable[Box]) -> Box:
+        """The smallest box that holds all ``boxes``."""
         return cls.around(np.concatenate([box.walls for box in boxes]))
 
     @property
@@ -72,10 +73,12 @@ class Box:
         return Box.from_walls(self.walls + OUTWARD * np.asarray(margin))
 
     def intersection(self, other: Box) -> Box | None:
+        """What it shares with ``other``; None if nothing."""
         low, high = np.maximum(self.min, other.min), np.minimum(self.max, other.max)
         return None if (high <= low).any() else Box.from_walls([low, high])
 
     def iou(self, other: Box) -> float:
+        """The volume that it shares with ``other``, over that of both together."""
         common = self.intersection(other)
         shared = 0.0 if common is None else common.size.prod()
         return float(shared / (self.size.prod() + other.size.prod() - shared))

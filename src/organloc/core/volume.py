@@ -46,7 +46,10 @@ class Volume:
 
     @classmethod
     def from_array(cls, array: ArrayLike, affine: ArrayLike, *, world: Literal["LPS", "RAS"]) -> Volume:
-        """``affine`` maps (i, j, k, 1) to millimetres: in RAS from nibabel, MONAI or TorchIO, else in LPS."""
+        """``array`` holds HU, indexed (i, j, k), and ``affine`` maps (i, j, k, 1) to millimetres.
+
+        ``world`` is "RAS" for an affine from nibabel, MONAI or TorchIO, and "LPS" for one from DICOM or ITK.
+        """
         if world not in ("LPS", "RAS"):
             raise InputError(f"world must be 'LPS' or 'RAS', not {world!r}.")
         voxels, affine = np.asarray(array), np.array(affine, float)
@@ -71,7 +74,7 @@ class Volume:
         return self
 
     def block(self, slices: tuple[slice, ...]) -> np.ndarray:
-        """A copy of ``voxels[slices]``, without reading the rest."""
+        """A copy of the voxels at ``slices``, without reading the rest."""
         return gather(self.nearest_slabs(), self.grid.shape, slices)
 
     def nearest_slabs(self) -> Slabs:

@@ -16,7 +16,7 @@ from organloc.export.documents import save_picture, write_json
 def export_audit(
     audit: Audit, folder: PathLike, *, protocols: ProtocolSource = None, overwrite: bool = False
 ) -> list[Path]:
-    """Write ``audit.json`` and ``audit.png`` into ``folder``, and return them.
+    """Write ``audit`` into ``folder``, as audit.json and audit.png, and return them.
 
     The picture also shows the scout, if the audited folder or study holds one; ``protocols`` are for its
     plan. ``overwrite`` also allows files to be replaced that organloc did not write, or that were edited.

@@ -38,7 +38,7 @@ class Crop:
         """Write the scan to ``path`` and each companion beside it, as ``<path's name>_<its own name>``.
 
         A file of such a name is replaced only if organloc wrote it and it is unchanged, or with
-        ``overwrite``.
+        ``overwrite``. ``on_finding`` hears what the format cannot express; without it, that is a warning.
         """
         return self.write(Path(path), [Path(path)], overwrite, on_finding)
 

@@ -21,7 +21,11 @@ def write_scouts(
     overwrite: bool = False,
     on_finding: FindingHandler | None = None,
 ) -> list[Path]:
-    """Write ``ap.dcm`` and ``lateral.dcm`` as one series: in the study of ``volume``, if that is DICOM."""
+    """Write ``scouts`` into ``folder`` as one series, ap.dcm and lateral.dcm, and return the files.
+
+    They join the study of ``volume``, if that is DICOM. ``on_finding`` hears if it lacked UIDs. ``overwrite``
+    also allows files to be replaced that organloc did not write, or that were edited.
+    """
     if Path(folder).is_file():
         raise InputError(f"Cannot write into {folder}: it is a file, not a folder.")
     datasets, findings = localizers(scouts, series_of(volume.source) if volume else None)

@@ -110,7 +110,7 @@ def _measure_errors(found: Raster | None, mask: Raster, scan: LabelledScan) -> t
 
 
 def evaluate_ct(model: CtModel, dataset: Dataset) -> dict[str, Any]:
-    """Every figure that ``organloc evaluate ct`` prints, for all cases of ``dataset``."""
+    """Every figure that ``organloc evaluate ct`` prints, for ``model`` on all cases of ``dataset``."""
     dataset = dataset.where(lambda case: case.exact_spacing)
     if not dataset.cases:
         raise InputError("There is no scan to evaluate on in this split. Try --split all.")

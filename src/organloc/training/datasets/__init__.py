@@ -27,7 +27,7 @@ LAYOUTS = (
 
 
 def read_dataset(path: PathLike, organs: str | Iterable[str] | None = None, *, seed: int = 0) -> Dataset:
-    """List the cases of a data set, given as its folder or as the file that describes it.
+    """List the cases of the data set at ``path``, which is its folder or the file that describes it.
 
     ``organs`` chooses among those that it labels. ``seed`` draws the split by patient, if it has none.
     """

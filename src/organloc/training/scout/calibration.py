@@ -23,7 +23,7 @@ FITTING_OVERLAP = 0.5  # the share of their union that a box on its organ has in
 
 
 def calibrated(stored: StoredModel, held_out: Iterable[LabelledPair]) -> StoredModel:
-    """``stored`` with margins for both views, and for each alone. Organs with too few boxes keep theirs."""
+    """``stored`` with margins from the ``held_out`` pairs. Organs with too few boxes keep theirs."""
     pairs = [pair for pair in held_out if pair.boxes]
     stored = replace(stored, metadata={**stored.metadata, "trims": _trims(ScoutModel(stored), pairs)})
     model, results = ScoutModel(stored), []

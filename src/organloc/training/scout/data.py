@@ -36,7 +36,7 @@ class ScoutData:
         split: str | None = None,
         studies: Callable[[Path], list[LabelledPair]] | None = None,
     ) -> ScoutData:
-        """Read CT data sets, of which ``split`` picks a part, and folders of marked scouts, whole.
+        """Read ``sources``: CT data sets, of which ``split`` picks a part, and folders of marked scouts.
 
         A folder that is neither is handed to ``studies``, if given.
         """

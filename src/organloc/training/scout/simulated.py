@@ -45,9 +45,11 @@ def simulated_pairs(
     partial_share: float = PARTIAL_SHARE,
     warp: bool = True,
 ) -> Iterator[LabelledPair]:
-    """``per_case`` pairs of each usable scan, then a few of phantoms, legs and noise.
+    """``per_case`` pairs of each usable scan of ``dataset``, then a few of phantoms, legs and noise.
 
-    Scans complete each other, so pass one split at a time. ``warp=False`` keeps each patient's own shape.
+    Scans complete each other, so pass one split at a time. ``seed`` fixes every random choice, and ``style``
+    is the image processing. ``partial_share`` of the pairs show another region than the chest. Without
+    ``warp``, each patient keeps their own shape.
     """
     bodies = prepare_bodies(dataset) if isinstance(dataset, Dataset) else dataset
 
