@@ -174,5 +174,5 @@ def test_training_names_the_landmarks_that_it_lacks():
 
 
 def test_scouts_without_landmarks_are_refused_with_the_way_out(torso):
-    with pytest.raises(InputError, match=r"landmarks beside them, as \.mrk\.json"):
+    with pytest.raises(InputError, match=r"landmarks beside it, as a \.mrk\.json"):
         data.ScoutData.read(torso)

@@ -40,7 +40,7 @@ class ScoutSet:
 
 
 def read_scouts(paths: PathLike | Iterable[PathLike] | Series) -> ScoutSet:
-    """Read the AP and the lateral scout from ``paths``: files, folders or archives. Other images are passed over."""
+    """Read the AP and lateral scouts in ``paths``: files, folders or archives. Other images are ignored."""
     if isinstance(paths, Series):
         given, series = [str(paths.path)], [paths]
     else:

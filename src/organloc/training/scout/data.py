@@ -118,5 +118,5 @@ def _read_scans(
             return pairs
         or_ct = ", or the CT of the same study and frame of reference" if studies else ""
         raise InputError(
-            f"{error} Real scouts need their landmarks beside them, as .mrk.json files{or_ct}."
+            f"No real scout in {source} has its landmarks beside it, as a .mrk.json file{or_ct}. {error}"
         ) from error
