@@ -37,7 +37,7 @@ REGIONS = {
     "pelvis": (-200, 20, 95),
 }
 LIMB_LENGTH = 100.0  # mm
-HEIGHT_TOLERANCE = 110.0  # mm by which a structure's middle may lie beyond its usual ends
+HEIGHT_TOLERANCE = 75.0  # mm by which a structure's middle may lie beyond its usual ends
 NO_TRUNK = 0.75  # the share of tissue that lies as no trunk does, from which it is taken for a limb
 SMOOTHING = 40.0  # mm along the body
 

@@ -26,6 +26,8 @@ class Estimate:
 class Method(Protocol):
     """Built from a ``StoredModel``, whose metadata lists its ``organs``."""
 
+    thin_slab: float  # mm; in a shorter scan, bowel can pass for an organ, so the odds of each are lowered
+
     def estimate(self, image: Raster, organs: Sequence[str]) -> dict[str, Estimate]:
         """Look for ``organs`` in a working image. Those with no trace in it are left out."""
         ...

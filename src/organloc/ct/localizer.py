@@ -24,7 +24,6 @@ from organloc.reading.working_image import WorkingImage, working_image
 from organloc.threads import both, serial_blas
 
 SIDE_DOUBT = 0.5  # the most confidence that a left or right organ gets when the sides cannot be told
-THIN_SLAB = 60.0  # mm; in less, a loop of bowel can pass for an organ, so the odds of each are lowered
 OUT_OF_PLACE = 0.05  # the most that one gets where the body has no room for it
 
 
@@ -117,9 +116,8 @@ def _sightings(
     estimates = model.method.estimate(image, organs)
     estimates = {name: each for name, each in estimates.items() if each.box.intersection(image.box)}
     confidences = {name: model.calibration.confidence(estimate) for name, estimate in estimates.items()}
-    context = min(float(image.box.size[2]) / THIN_SLAB, 1) ** 2
     for name, estimate in estimates.items() if model.calibration.knows_bodies else ():
-        chance = confidences[name]
+        chance, context = confidences[name], min(float(image.box.size[2]) / model.method.thin_slab, 1) ** 2
         confidences[name] = chance * context / (chance * context + 1 - chance)
         if not body.admits(name, estimate.box):
             confidences[name] = min(confidences[name], OUT_OF_PLACE)

@@ -39,6 +39,8 @@ class Sighting:
 
 
 class ForestMethod:
+    thin_slab = 60.0
+
     def __init__(self, stored: StoredModel) -> None:
         arrays = stored.arrays
         self.organs: list[str] = list(stored.metadata["organs"])

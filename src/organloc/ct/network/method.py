@@ -34,6 +34,8 @@ LARGEST_DISAGREEMENT = 40.0  # mm
 class NetworkMethod:
     """A model has one cascade, and one more for the structures of each later tuning."""
 
+    thin_slab = 120.0
+
     def __init__(self, stored: StoredModel) -> None:
         self.cascades = [Cascade(stored, number) for number in range(len(stored.metadata["cascades"]))]
 

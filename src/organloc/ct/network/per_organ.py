@@ -23,6 +23,8 @@ LARGE_ORGAN, CROP_VOXELS = 140.0, (40, 56)  # a mean size in mm; the voxels alon
 class PerOrganMethod:
     """One network proposes every organ at 8 mm; a second refines each in a crop of its own."""
 
+    thin_slab = 60.0
+
     def __init__(self, stored: StoredModel) -> None:
         self._organs = stored.metadata["organs"]
         self._typical_sizes = np.array(stored.metadata["typical_sizes"])
