@@ -114,6 +114,13 @@ def test_an_organ_with_a_gap_in_it_is_neither_complete_nor_covered(missing):
     assert (audit.result["liver"].status, audit.fault) == ("truncated", "slices missing")
 
 
+def test_long_gaps_are_not_taken_for_an_unusual_size():
+    kept = np.delete(np.arange(VOLUME.grid.shape[2]), np.r_[-25:0, 1:26] + liver_slice())
+    grid = VoxelGrid((*VOLUME.grid.shape[:2], len(kept)), VOLUME.grid.affine, kept.astype(float))
+    result = organloc.locate(Volume(VOLUME.voxels[:, :, kept], grid))
+    assert codes(result) == [] and result["urinary_bladder"].status == "complete"
+
+
 def test_an_organ_that_lies_wholly_beyond_the_scan_makes_it_short():
     audit = organloc.audit(studies.volume_of(studies.around("liver", above=30, below=10)), "abdomen_pelvis")
     assert (audit.verdict, audit.inferior.short, audit.superior.short) == ("short", True, False)

@@ -13,12 +13,14 @@ from organloc.ct.network.views import POSE_VOXELS, TRUNK, USUAL_EXTENT, tissue_t
 from organloc.models import bundled_path, read_model
 from organloc.models.runtime import open_session
 from organloc.reading.intensities import AIR
+from organloc.threads import thread_map
 
 STRAY_TISSUE = 0.004  # the share of it, at each end of an axis, that the view leaves out
 ROOM = np.array([0.06, 0.06, 0.0])  # round the tissue, as a share of its extent
 AXIS_ORDERS = [
     np.eye(3)[list(order)] * signs for order in permutations(range(3)) for signs in product((1, -1), repeat=3)
 ]
+FLIPS_ALONE = 8  # the first of those keep the order of the axes
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +37,15 @@ def pose_network() -> Any:
     return open_session(read_model(bundled_path("ct", "pose"), task="ct").arrays["graph"])
 
 
-def guess_pose(image: Raster, *, thorough: bool = False) -> Pose:
-    """``thorough`` averages the answers for all 48 orders and directions of the axes."""
+def guess_pose(image: Raster, *, looks: int = 1) -> Pose:
+    """The mean answer for the first ``looks`` of ``AXIS_ORDERS``."""
     cube, extent = _cube(image)
-    orders = np.array(AXIS_ORDERS if thorough else AXIS_ORDERS[:1])
-    answers = pose_network().run(None, {"hu": np.array([reordered(cube, order) for order in orders])})[0]
+    orders = np.array(AXIS_ORDERS[:looks])
+    answers = np.concatenate(
+        thread_map(
+            lambda order: pose_network().run(None, {"hu": reordered(cube, order)[None].copy()})[0], orders
+        )
+    )
     axes = answers[:, :9].reshape(-1, 3, 3) @ orders
     sizes, doubts = (
         np.einsum("ni,nij->j", answers[:, at : at + 3], np.abs(orders)) / len(orders) for at in (9, 12)

@@ -15,7 +15,8 @@ from organloc.core.geometry import FLIPS
 from organloc.core.volume import Volume
 from organloc.ct.body import Body
 from organloc.ct.frames import is_aligned, moved_box, moved_image
-from organloc.ct.pose import AXIS_ORDERS, Pose, guess_pose
+from organloc.ct.gaps import parts_of
+from organloc.ct.pose import AXIS_ORDERS, FLIPS_ALONE, Pose, guess_pose
 from organloc.reading.working_image import LARGEST_SCAN, LONGEST_SCAN, WorkingImage
 from organloc.threads import both
 
@@ -121,6 +122,8 @@ class _Trial:
 
 def find_posture(volume: Volume, working: WorkingImage, *, must_fit: bool) -> Posture:
     """With ``must_fit``, refuses a trunk that no reordering of its axes makes possible."""
+    # What is interpolated across a long gap has no body's shape.
+    working = replace(working, hu=max(parts_of(working), key=lambda part: part.values.size))
     best = given = _Trial(Posture(), working)
     pose, body = both(partial(guess_pose, working.hu), lambda: given.body)
     misfit = body.misfit if body else 0.0
@@ -137,7 +140,8 @@ def find_posture(volume: Volume, working: WorkingImage, *, must_fit: bool) -> Po
     ):
         return given.posture
 
-    pose = guess_pose(shown, thorough=True)
+    only_size_is_odd = misfit < FITS and _is_upright(pose)
+    pose = guess_pose(shown, looks=FLIPS_ALONE if only_size_is_odd else len(AXIS_ORDERS))
     respacing = _respacing(volume, pose)
     stretch = _sized(pose.stretch / respacing, pose.doubt)
     resized = _Trial(Posture(stretch=_sized(np.full(3, stretch.prod() ** (1 / 3)), pose.doubt)), working)
