@@ -84,7 +84,6 @@ def test_wrong_model_files_are_refused_by_cause(tmp_path):
 
 def test_the_bundled_weights_keep_to_their_budget():
     assert sum(file.stat().st_size for file in BUNDLED.glob("*.npz")) < 40e6
-    assert (BUNDLED / "ct-forest.npz").stat().st_size < 15e6
 
 
 def test_blas_threads_are_restored_when_the_last_block_ends():

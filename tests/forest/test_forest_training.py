@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.toy_ct import QUICK, dataset_of, toy_scan
 
 from organloc.core.errors import InputError
 from organloc.core.geometry import Box
@@ -22,16 +23,16 @@ from organloc.training.datasets.case import Dataset
 
 
 @pytest.fixture(scope="module")
-def scans(toy_scan):
+def scans():
     return [toy_scan(seed) for seed in range(5)]
 
 
 @pytest.fixture(scope="module")
-def stored(scans, dataset_of, quick):
-    return train_forest(dataset_of(scans), settings=quick)
+def stored(scans):
+    return train_forest(dataset_of(scans), settings=QUICK)
 
 
-def errors(stored, toy_scan, box="box"):
+def errors(stored, box="box"):
     """Wall distances (scans, organs, 2, 3) on new scans."""
     method, scans = ForestMethod(stored), [toy_scan(seed) for seed in range(100, 104)]
     return np.abs(
@@ -45,26 +46,26 @@ def errors(stored, toy_scan, box="box"):
     )
 
 
-def test_the_local_step_improves_on_the_global_one(stored, toy_scan):
-    local = errors(stored, toy_scan).mean()
+def test_the_local_step_improves_on_the_global_one(stored):
+    local = errors(stored).mean()
     assert local < 2.5
-    assert local < 0.8 * errors(stored, toy_scan, "global_box").mean()
+    assert local < 0.8 * errors(stored, "global_box").mean()
 
 
-def test_boxes_alone_are_enough(toy_scan, dataset_of, quick):
+def test_boxes_alone_are_enough():
     dataset = dataset_of([toy_scan(seed, masks=False) for seed in range(5)])
-    assert errors(train_forest(dataset, settings=quick), toy_scan).mean() < 3
+    assert errors(train_forest(dataset, settings=QUICK)).mean() < 3
 
 
-def test_no_scan_need_have_every_organ_labelled(toy_scan, dataset_of, quick):
+def test_no_scan_need_have_every_organ_labelled():
     dataset = dataset_of([toy_scan(seed, labelled=[("plum", "pear")[seed % 2]]) for seed in range(8)])
-    assert errors(train_forest(dataset, settings=quick), toy_scan).mean() < 3
+    assert errors(train_forest(dataset, settings=QUICK)).mean() < 3
 
 
-def test_cut_organs_teach_no_false_wall(toy_scan, dataset_of, quick):
+def test_cut_organs_teach_no_false_wall():
     scans = [toy_scan(seed, top=90.0 if seed < 3 else 34.0) for seed in range(9)]
     assert scans[-1].references["plum"].cut == ("superior",)
-    assert errors(train_forest(dataset_of(scans), settings=quick), toy_scan)[:, 0, 1, 2].mean() < 4
+    assert errors(train_forest(dataset_of(scans), settings=QUICK))[:, 0, 1, 2].mean() < 4
 
 
 def test_the_sides_of_a_sliver_are_not_the_organs():
@@ -76,9 +77,9 @@ def test_the_sides_of_a_sliver_are_not_the_organs():
     assert known[3].tolist() == [False, False, True, False, False, False]
 
 
-def test_one_scan_and_one_organ_train(toy_scan, dataset_of, quick):
+def test_one_scan_and_one_organ_train():
     scan = toy_scan(0, labelled=["plum"])
-    stored = train_forest(dataset_of([scan]), settings=replace(quick, views=4))
+    stored = train_forest(dataset_of([scan]), settings=replace(QUICK, views=4))
     assert stored.metadata["organs"] == ["plum"]
     assert (
         ForestMethod(stored).estimate(scan.hu, ["plum", "pear"])["plum"].box.iou(scan.references["plum"].box)
@@ -86,33 +87,33 @@ def test_one_scan_and_one_organ_train(toy_scan, dataset_of, quick):
     )
 
 
-def test_an_organ_that_one_scan_in_many_shows_is_learnt(toy_scan, dataset_of, quick):
+def test_an_organ_that_one_scan_in_many_shows_is_learnt():
     lacking = toy_scan(1, top=-8.0)
     assert lacking.references["plum"].box is None
     scan = toy_scan(0)
-    method = ForestMethod(train_forest(dataset_of([scan] + [lacking] * 60), settings=quick))
+    method = ForestMethod(train_forest(dataset_of([scan] + [lacking] * 60), settings=QUICK))
     assert method.estimate(scan.hu, ["plum"])["plum"].box.iou(scan.references["plum"].box) > 0.6
 
 
-def test_a_data_set_without_boxes_is_refused(toy_scan, dataset_of):
+def test_a_data_set_without_boxes_is_refused():
     with pytest.raises(InputError, match="nothing to learn"):
         train_forest(dataset_of([toy_scan(0, labelled=[])]))
 
 
-def test_a_seed_gives_one_model_on_any_number_of_threads(stored, scans, dataset_of, quick):
+def test_a_seed_gives_one_model_on_any_number_of_threads(stored, scans):
     set_threads(1)
     try:
-        again = train_forest(dataset_of(scans), settings=quick)
+        again = train_forest(dataset_of(scans), settings=QUICK)
     finally:
         set_threads(None)
     for name, array in stored.arrays.items():
         np.testing.assert_array_equal(again.arrays[name], array)
 
 
-def test_a_saved_model_finds_the_same(stored, toy_scan, tmp_path):
+def test_a_saved_model_finds_the_same(stored, tmp_path):
     stored.save(tmp_path / "model.npz")
     loaded = read_model(tmp_path / "model.npz", task="ct")
-    np.testing.assert_array_equal(errors(loaded, toy_scan), errors(stored, toy_scan))
+    np.testing.assert_array_equal(errors(loaded), errors(stored))
 
 
 def test_a_model_with_a_part_missing_is_refused(stored, tmp_path):
@@ -124,14 +125,14 @@ def test_a_model_with_a_part_missing_is_refused(stored, tmp_path):
         load_model(path=tmp_path / "m.npz")
 
 
-def test_boxes_move_with_the_scan(stored, toy_scan):
+def test_boxes_move_with_the_scan(stored):
     hu, method, shift = toy_scan(100).hu, ForestMethod(stored), np.array([333.3, -71.7, 1234.5])
     here = method.estimate(hu, ["plum"])["plum"]
     there = method.estimate(Raster(hu.values, Box.from_walls(hu.box.walls + shift)), ["plum"])["plum"]
     np.testing.assert_allclose(there.box.walls - shift, here.box.walls, atol=0.01)
 
 
-def test_an_organ_is_found_the_same_alone_as_among_others(stored, toy_scan):
+def test_an_organ_is_found_the_same_alone_as_among_others(stored):
     hu, method = toy_scan(100).hu, ForestMethod(stored)
     assert method.estimate(hu, ["pear"])["pear"].box == method.estimate(hu, ["plum", "pear"])["pear"].box
 
@@ -141,16 +142,16 @@ def test_air_holds_nothing(stored):
     assert ForestMethod(stored).estimate(air, ["plum"]) == {}
 
 
-def test_more_scans_take_no_more_voxels(scans, dataset_of, quick):
+def test_more_scans_take_no_more_voxels(scans):
     dataset = dataset_of(scans * 12)
     patches = np.array([[[-6.0] * 3, [6.0] * 3]])
-    samples = Sampler(dataset, survey(dataset), quick).for_global_step(patches, np.random.default_rng(0))
+    samples = Sampler(dataset, survey(dataset), QUICK).for_global_step(patches, np.random.default_rng(0))
     assert len(set(samples.patients[samples.patients >= 0])) == 60
-    assert len(samples.table) < 1.1 * quick.global_step.samples
+    assert len(samples.table) < 1.1 * QUICK.global_step.samples
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_warp_moves_the_walls_with_the_image(toy_scan, seed, monkeypatch):
+def test_a_warp_moves_the_walls_with_the_image(seed, monkeypatch):
     for chance in ("ARMS", "CUT", "NARROW", "CLIP", "THICK"):
         monkeypatch.setattr(f"organloc.training.ct.forest.augmentation.{chance}_CHANCE", 0)
     scan, rng = toy_scan(seed), np.random.default_rng(seed)
@@ -162,16 +163,16 @@ def test_a_warp_moves_the_walls_with_the_image(toy_scan, seed, monkeypatch):
     np.testing.assert_allclose(Box.around(dark).grown(1.5).walls, shape.walls_in(warp), atol=4.5)
 
 
-def test_the_search_keeps_each_best_value_for_the_next_parameter(quick):
+def test_the_search_keeps_each_best_value_for_the_next_parameter():
     def error(settings):
         return abs(settings.local_step.depth - 7) + abs(settings.views - settings.local_step.depth)
 
     grid = {"local_step.depth": (5, 7, 9), "views": (5, 7, 18)}
-    best = search.greedy_search(replace(quick, views=7), grid, error)
+    best = search.greedy_search(replace(QUICK, views=7), grid, error)
     assert (best.local_step.depth, best.views) == (7, 7)
 
 
-def test_folds_part_patients_not_scans(scans, dataset_of):
+def test_folds_part_patients_not_scans(scans):
     dataset = dataset_of(scans * 2)
     dataset = replace(
         dataset, cases=tuple(replace(c, patient=f"p{n % 5}") for n, c in enumerate(dataset.cases))
@@ -184,19 +185,19 @@ def test_folds_part_patients_not_scans(scans, dataset_of):
         assert not {c.patient for c in training.cases} & {c.patient for c in held_out.cases}
 
 
-def test_the_search_leaves_a_bad_start(scans, dataset_of, quick, monkeypatch):
+def test_the_search_leaves_a_bad_start(scans, monkeypatch):
     monkeypatch.setattr(search, "TRAINING_GRID", {"local_step.depth": (12,)})
     monkeypatch.setattr(search, "VOTING_GRID", {"local_step.best_share": (0.07,)})
-    start = replace(quick, views=8, local_step=replace(quick.local_step, depth=1, best_share=1.0))
+    start = replace(QUICK, views=8, local_step=replace(QUICK.local_step, depth=1, best_share=1.0))
     found = train_forest(dataset_of(scans), settings=start, search=True).metadata["settings"]["local_step"]
     assert (found["depth"], found["best_share"]) == (12, 0.07)
 
 
-def test_the_search_needs_three_patients(scans, dataset_of):
+def test_the_search_needs_three_patients(scans):
     with pytest.raises(InputError, match="3 training patients"):
         train_forest(dataset_of(scans[:2]), search=True)
 
 
-def test_the_search_grids_name_real_settings(quick):
+def test_the_search_grids_name_real_settings():
     for name, values in {**search.TRAINING_GRID, **search.VOTING_GRID}.items():
-        assert len({search.changed(quick, name, value) for value in values}) == len(values)
+        assert len({search.changed(QUICK, name, value) for value in values}) == len(values)

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.toy_ct import QUICK, toy_scan
 
 from organloc.ct.forest.features import probe
 from organloc.ct.forest.tissue import tissue_image
@@ -14,10 +15,10 @@ from organloc.training.ct.forest.samples import Samples, random_patches
 
 
 @pytest.fixture(scope="module")
-def voxels(toy_scan, quick):
+def voxels():
     """Voxels of one scan that learn one organ's walls: their probes, patches and samples."""
     scan, rng = toy_scan(0), np.random.default_rng(0)
-    tissue, patches = tissue_image(scan.hu), random_patches(quick.local_step, rng)
+    tissue, patches = tissue_image(scan.hu), random_patches(QUICK.local_step, rng)
     probes = probe(tissue, body_points(tissue, 4000, rng), patches, 3.0)
     walls = scan.references["plum"].box.walls
     flags = {"is_known": np.ones(6, bool), "is_inside": False, "is_near": True}
@@ -37,9 +38,9 @@ def test_a_tree_finds_the_feature_that_matters():
     assert np.abs(means - targets[:, 0]).mean() < 0.03
 
 
-def test_running_a_tree_on_the_image_meets_the_leaves_that_were_fitted(voxels, quick):
+def test_running_a_tree_on_the_image_meets_the_leaves_that_were_fitted(voxels):
     probes, patches, samples = voxels
-    forest = fitted(samples, patches, quick.local_step, least_leaf=15)
+    forest = fitted(samples, patches, QUICK.local_step, least_leaf=15)
     for leaves in forest.leaves(probes):
         counts = np.bincount(leaves)[leaves]
         assert counts.min() >= 15
@@ -48,10 +49,10 @@ def test_running_a_tree_on_the_image_meets_the_leaves_that_were_fitted(voxels, q
         assert (np.abs(error) <= 0.51 + 0.3 * 2 ** (forest.deviations[4, leaves] / 4)).all()
 
 
-def test_depth_and_pruning_bound_a_tree(voxels, quick):
+def test_depth_and_pruning_bound_a_tree(voxels):
     _, patches, samples = voxels
-    assert (fitted(samples, patches, quick.local_step, depth=3).tree_sizes == 15).all()
-    leaves = (fitted(samples, patches, quick.local_step, most_leaves=40).tree_sizes + 1) // 2
+    assert (fitted(samples, patches, QUICK.local_step, depth=3).tree_sizes == 15).all()
+    leaves = (fitted(samples, patches, QUICK.local_step, most_leaves=40).tree_sizes + 1) // 2
     assert 30 <= leaves.min() <= leaves.max() <= 40
 
 
@@ -70,15 +71,15 @@ def test_walls_that_a_scan_does_not_show_hardly_move_a_leaf():
     np.testing.assert_allclose(means[0], [-10] * 5 + [10], atol=1)
 
 
-def test_split_targets_are_decorrelated(voxels, quick):
-    correlations = np.corrcoef(split_targets(voxels[2], quick.local_step)[:, :6].T)
+def test_split_targets_are_decorrelated(voxels):
+    correlations = np.corrcoef(split_targets(voxels[2], QUICK.local_step)[:, :6].T)
     np.testing.assert_allclose(correlations, np.eye(6), atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["splits", "means", "is_split"])
-def test_damaged_trees_are_refused_before_they_run(voxels, quick, name):
+def test_damaged_trees_are_refused_before_they_run(voxels, name):
     _, patches, samples = voxels
-    arrays = fitted(samples, patches, quick.local_step, depth=3).to_arrays("f")
+    arrays = fitted(samples, patches, QUICK.local_step, depth=3).to_arrays("f")
     damage = {"splits": lambda a: a + 999, "means": lambda a: a[:, 1:], "is_split": lambda a: a[::-1]}[name]
     with pytest.raises(ValueError, match="do not fit"):
         Forest.from_arrays({**arrays, f"f.{name}": damage(arrays[f"f.{name}"])}, "f")
